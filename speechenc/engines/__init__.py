@@ -1,0 +1,1 @@
+"""ggml: devices, tensors and operations, running graphs, CPU kernels. Knows no speech."""

@@ -1,0 +1,113 @@
+"""A ggml graph under construction, and what a form must do to fill one."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechenc.engines.native import Node, ggml
+from speechenc.engines.tensor import Tensor
+from speechenc.engines.weights import Matrix
+
+if TYPE_CHECKING:
+    from speechenc.engines.kernels.compiler import Call
+
+_NODE_TYPE: Any = ctypes.POINTER(ggml.ggml_tensor)
+_CALLS_PER_CONTEXT = 256
+_TENSORS_PER_CALL = 2
+
+
+class Arena:
+    """Tensor descriptions without a fixed capacity: overfilling a ggml context aborts."""
+
+    def __init__(self) -> None:
+        self._contexts: list[int] = []
+        self._calls = 0
+
+    @property
+    def capacity(self) -> int:
+        """An upper bound on the number of tensors made so far."""
+        return self._calls * _TENSORS_PER_CALL
+
+    def context(self, size: int) -> int:
+        context: int = ggml.ggml_init(ggml.ggml_init_params(size, None, True))
+        self._contexts.append(context)
+        return context
+
+    def make(self, function: Callable[..., Node], *arguments: object) -> Node:
+        """Call a ggml function whose first argument is a context."""
+        if self._calls % _CALLS_PER_CONTEXT == 0:
+            size = _CALLS_PER_CONTEXT * _TENSORS_PER_CALL * ggml.ggml_tensor_overhead()
+            self._current = self.context(size)
+        self._calls += 1
+        return function(self._current, *arguments)
+
+    def leaf(self, type_code: int, shape: tuple[int, ...]) -> Node:
+        sizes = (ctypes.c_int64 * len(shape))(*reversed(shape))
+        return self.make(ggml.ggml_new_tensor, type_code, len(shape), sizes)
+
+    def close(self) -> None:
+        while self._contexts:
+            ggml.ggml_free(self._contexts.pop())
+
+
+class Graph(Arena):
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: dict[Tensor, Node] = {}
+        self.constants: list[tuple[Node, NDArray[Any]]] = []
+        self._calls_in_use: list[Call] = []
+
+    def input(self, tensor: Tensor) -> Node:
+        node = self.inputs[tensor] = self.leaf(ggml.GGML_TYPE_F32, (tensor.rows, tensor.width))
+        ggml.ggml_set_input(node)
+        return node
+
+    def constant(self, values: NDArray[Any]) -> Node:
+        """A float32 or int32 leaf that is filled once."""
+        type_code = ggml.GGML_TYPE_I32 if values.dtype == np.int32 else ggml.GGML_TYPE_F32
+        node = self.leaf(type_code, values.shape)
+        ggml.ggml_set_input(node)
+        ggml.ggml_set_output(node)  # The allocator recycles inputs that are not also outputs.
+        self.constants.append((node, np.ascontiguousarray(values)))
+        return node
+
+    def custom(self, call: "Call", rows: int, stride: int) -> Node:
+        """A node that a kernel fills, with `rows` rows of `stride` bytes."""
+        self._calls_in_use.append(call)
+        sources = (_NODE_TYPE * len(call.sources))(*call.sources)
+        shape = (stride // 4, rows, 1, 1)
+        return self.make(
+            ggml.ggml_custom_4d,
+            *(ggml.GGML_TYPE_F32, *shape, sources, len(sources)),
+            *(call.function, ggml.GGML_N_TASKS_MAX, call.userdata),
+        )
+
+    def expand(self, outputs: Sequence[Node], size: int) -> Any:
+        """The `ggml_cgraph` that computes `outputs`, with room for `size` nodes."""
+        context = self.context(ggml.ggml_graph_overhead_custom(size, False))
+        nodes = ggml.ggml_new_graph_custom(context, size, False)
+        for node in outputs:
+            ggml.ggml_set_output(node)
+            ggml.ggml_build_forward_expand(nodes, node)
+        return nodes
+
+
+class Form(Protocol):
+    """One way to run the steps of `tensor.py` on ggml."""
+
+    name: str
+
+    def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
+        """Get a model's weights ready. `key` names their values, if they may be cached."""
+
+    def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
+        """Add the nodes that compute `outputs`, each as contiguous float32 rows."""
+
+    def close(self) -> None: ...
+
+
+def upload(node: Node, values: NDArray[Any]) -> None:
+    ggml.ggml_backend_tensor_set(node, values.ctypes.data, 0, values.nbytes)

@@ -1,0 +1,249 @@
+"""Kernels: attention, one block of keys at a time with a running softmax.
+
+Keys and values are first packed like weights, so both products run on the common tile and no
+matrix of scores ever leaves the first-level cache.
+"""
+
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import NamedTuple
+
+from speechenc.engines.kernels.functions import LOG2_E, exp2
+from speechenc.engines.kernels.layout import Layout, divide_up, layout_for, round_up
+from speechenc.engines.kernels.packing import (
+    block_lanes,
+    pack_rows_as_columns,
+    store_input_block,
+    store_weight_block,
+)
+from speechenc.engines.kernels.processors import Precision, Processor
+from speechenc.engines.kernels.tile import multiply_block
+from speechenc.engines.kernels.vectors import F32, I8, Code, Index, Lanes, Pointer, Value
+
+KEYS = 128
+"""Of one block."""
+QUERIES = 48
+"""Of one task: a whole number of tiles on every processor."""
+
+_NEVER = -1e30  # A score that loses to any real one, and can still be subtracted.
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """How one head's block of keys and values is packed: the key panels, then the value panels."""
+
+    size: int
+    keys: Layout
+    values: Layout
+
+    @property
+    def keys_bytes(self) -> int:
+        return KEYS // self.keys.panel * self.keys.weight_block_bytes
+
+    @property
+    def block_bytes(self) -> int:
+        panels = divide_up(self.size, self.values.panel)
+        return self.keys_bytes + panels * self.values.weight_block_bytes
+
+
+@cache
+def head_for(processor: Processor, precision: Precision, size: int) -> Head:
+    return Head(
+        size, layout_for(processor, precision, size), layout_for(processor, precision, KEYS)
+    )
+
+
+class RelativeKeys(NamedTuple):
+    queries: Pointer
+    packed: Pointer
+    """One row of panels per head, or a stride of zero for a table that they share."""
+    count: Value
+    origin: Value
+
+
+def pack_keys(
+    code: Code,
+    *,
+    out: Pointer,
+    keys: Pointer,
+    values: Pointer | None,
+    blocks: Pointer,
+    count: Value,
+    heads: Value,
+    head: Head,
+) -> None:
+    """Fill one row of `out` per head. `blocks` is `[count, 2]`: each one's first row and length."""
+    panel = head.keys.panel
+    for task in code.tasks(count * heads):
+        number, column = task // heads, task % heads * head.size
+        first, length = (blocks.row(number)[field] for field in range(2))
+        size = head.keys_bytes if values is None else head.block_bytes
+        block = out.row(task % heads) + number * size
+        for key in code.range(0, length, panel):
+            target = block + key // panel * head.keys.weight_block_bytes
+            source = keys.row(first + key) + column
+            pack_rows_as_columns(code, head.keys, target, source, length - key, head.size)
+        if values is None:
+            continue
+        for start in code.range(0, round_up(head.size, panel), code.lanes):
+            target = block + head.keys_bytes + start // panel * head.values.weight_block_bytes
+            at = Lanes(column + start, code.first(head.size - start) if head.size % panel else None)
+
+            def at_depth(key: Value) -> Value:
+                return (key < length).choose(
+                    at.load(values.row(first + key.at_most(length - 1))), 0.0
+                )
+
+            store_weight_block(head.values, target, start % panel, at_depth)
+
+
+class _Task:
+    """The queries of one task and head, and their running softmax."""
+
+    def __init__(self, code: Code, head: Head, count: Value) -> None:
+        self.code, self.head, self.count = code, head, count
+        self.width = round_up(head.size, head.values.panel)
+        self.scores = code.scratch(F32, KEYS, QUERIES)
+        self.weights = code.scratch(I8, head.values.input_block_bytes, QUERIES)
+        self.mixed = code.scratch(F32, self.width, QUERIES)
+        self.totals = code.scratch(F32, code.lanes, QUERIES)
+        self.peaks = code.scratch(F32, QUERIES)
+        for row in code.range(0, QUERIES):
+            for column in range(0, self.width, code.lanes):
+                (self.mixed.row(row) + column).store(code.filled(0.0))
+            self.totals.row(row).store(code.filled(0.0))
+            (self.peaks + row).store(code.value(_NEVER, F32))
+
+    def pack(self, queries: Pointer, scale: Value) -> Pointer:
+        """Queries as input blocks, scaled so that their scores are powers of two."""
+        code, layout = self.code, self.head.keys
+        packed = code.scratch(I8, layout.input_block_bytes, QUERIES)
+        for row in code.range(0, self.count):
+            values = [
+                at.load(queries.row(row)) for at in block_lanes(code, layout, 0, self.head.size)
+            ]
+            store_input_block(layout, packed.row(row), values, gain=scale * LOG2_E)
+        return packed
+
+    def multiply(
+        self,
+        layout: Layout,
+        inputs: Pointer,
+        panels: Pointer,
+        columns: Index,
+        sums: Pointer,
+        depth: Value | None = None,
+    ) -> None:
+        """Set `sums` to the product or, given how deep the block is filled, add to them."""
+        code, height = self.code, self.code.processor.tile_rows
+        for column in code.range(0, columns, layout.panel):
+            panel = panels + column // layout.panel * layout.weight_block_bytes
+            for first in code.range(0, self.count, height):
+                rows = [inputs.row((first + n).at_most(self.count - 1)) for n in range(height)]
+                target = sums.row(first) + column
+                multiply_block(
+                    code, layout, rows, panel, target, depth=depth, overwrite=depth is None
+                )
+
+    def add_relative(
+        self, relative: RelativeKeys, queries: Pointer, table: Pointer, distance: Value, keys: Value
+    ) -> None:
+        """`distance` is from the first query to the first key of the block."""
+        code, layout, lanes = self.code, self.head.keys, self.code.lanes
+        last = relative.count - 1
+        lowest = (distance + relative.origin - (self.count - 1)).at_least(0).at_most(last)
+        highest = (distance + relative.origin + keys - 1).at_least(0).at_most(last)
+        start = lowest // layout.panel * layout.panel
+        # A vector of margin on each side lets a load straddle the ends of the table.
+        width = round_up(KEYS + QUERIES, layout.panel) + layout.panel + 2 * lanes
+        products = code.scratch(F32, width, QUERIES) + lanes
+        panels = table + start // layout.panel * layout.weight_block_bytes
+        self.multiply(layout, queries, panels, highest + 1 - start, products)
+        low, high = lowest - start, highest - start
+        for row in code.range(0, self.count):
+            source = products.row(row)
+            for key in code.range(0, keys, lanes):
+                index = distance + relative.origin + key - row - start
+                found = (source + index.at_least(-lanes).at_most(high)).load(lanes)
+                found = code.first(low - index).choose(source[low], found)
+                found = code.first(high - index).choose(found, source[high])
+                target = self.scores.row(row) + key
+                target.store(target.load(lanes) + found)
+
+    def weigh(self, keys: Value) -> None:
+        """Turn the block's scores into weights, and rescale what earlier blocks gave."""
+        code, lanes = self.code, self.code.lanes
+        with code.when(keys < KEYS):
+            for row in code.range(0, self.count):
+                for key in code.range(keys // lanes * lanes, KEYS, lanes):
+                    target = self.scores.row(row) + key
+                    target.store(code.first(keys - key).choose(target.load(lanes), _NEVER))
+
+        def scores(row: Value) -> list[Value]:
+            return [(self.scores.row(row) + key).load(lanes) for key in range(0, KEYS, lanes)]
+
+        # Weights are relative to their own block's peak, so they use all of an integer's range.
+        block_peaks, gains, decays = (code.scratch(F32, QUERIES) for _ in range(3))
+        for row in code.range(0, self.count):
+            (block_peaks + row).store(reduce(Value.at_least, scores(row)).max())
+        for at in code.vectors(0, self.count):
+            old, new = at.load(self.peaks), at.load(block_peaks)
+            peak = new.at_least(old)
+            at.store(self.peaks, peak)
+            at.store(gains, exp2(new - peak))
+            at.store(decays, exp2(old - peak))
+        for row in code.range(0, self.count):
+            peak, gain, decay = block_peaks[row], gains[row], decays[row]
+            weights = [exp2(score - peak) for score in scores(row)]
+            store_input_block(self.head.values, self.weights.row(row), weights, 1.0, gain)
+            total = self.totals.row(row)
+            total.store(reduce(Value.__add__, weights).fma(gain, total.load(lanes) * decay))
+            for column in range(0, self.width, lanes):
+                mixed = self.mixed.row(row) + column
+                mixed.store(mixed.load(lanes) * decay)
+
+    def write(self, out: Pointer) -> None:
+        for row in self.code.range(0, self.count):
+            inverse = 1.0 / self.totals.row(row).load(self.code.lanes).sum()
+            for at in self.code.vectors(0, self.head.size):
+                at.store(out.row(row), at.load(self.mixed.row(row)) * inverse)
+
+
+def attend(
+    code: Code,
+    *,
+    out: Pointer,
+    queries: Pointer,
+    packed: Pointer,
+    relative: RelativeKeys | None,
+    ranges: Pointer,
+    count: Value,
+    heads: Value,
+    sharing: Value,
+    scale: Value,
+    head: Head,
+) -> None:
+    """`sharing` query heads use each key head.
+
+    `ranges` is `[count, 5]`: the first query row, their number, its position in its segment, and
+    the segment's first block of keys and number of keys.
+    """
+    for number in code.tasks(heads * count):
+        index = number // count
+        first, rows, position, block, keys = (ranges.row(number % count)[n] for n in range(5))
+        task, column = _Task(code, head, rows), index * head.size
+        ours = task.pack(queries.row(first) + column, scale)
+        if relative is not None:
+            for_distances = task.pack(relative.queries.row(first) + column, scale)
+        for key in code.range(0, keys, KEYS):
+            length = (keys - key).at_most(KEYS)
+            panels = packed.row(index // sharing) + (block + key // KEYS) * head.block_bytes
+            task.multiply(head.keys, ours, panels, length, task.scores)
+            if relative is not None:
+                table = relative.packed.row(index)
+                task.add_relative(relative, for_distances, table, key - position, length)
+            task.weigh(length)
+            task.multiply(
+                head.values, task.weights, panels + head.keys_bytes, head.size, task.mixed, length
+            )
+        task.write(out.row(first) + column)

@@ -1,0 +1,185 @@
+"""From a kernel function and its arguments to machine code that ggml can call.
+
+An argument's type decides when it is known. Arrays, `Rows`, `int` and `float` are read at run time,
+so one compiled kernel serves every shape. Tuples are followed inward. Anything else (flags, enums,
+layouts, a `range`) is compiled in.
+"""
+
+import ctypes
+import struct
+import threading
+from array import array
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numpy as np
+from llvmlite import binding, ir
+
+from speechenc.engines.kernels.processors import Processor
+from speechenc.engines.kernels.vectors import (
+    ADDRESS,
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    Code,
+    Pointer,
+    Value,
+)
+from speechenc.engines.native import Node, ggml
+from speechenc.files import cache_folder, cached, digest
+
+Kernel = Callable[..., None]
+
+_ELEMENTS = {"f": F32, "i": I32, "B": I8}  # By NumPy's letter for the type.
+_HEADER_WORDS = 8  # The task counter has a cache line to itself.
+_OWN_OUTPUT = -1
+
+
+@dataclass(slots=True)
+class Rows:
+    """Rows in a graph node, whose address is only known when the graph runs."""
+
+    node: Node | None
+    """`None` for the output of the node being made."""
+    stride: int
+    element: str = "f"
+    offset: int = 0
+
+
+class Call:
+    """A compiled kernel with its arguments, laid out as words for ggml's `userdata`."""
+
+    def __init__(self, processor: Processor, kernel: Kernel, arguments: dict[str, object]) -> None:
+        self.sources: list[Node] = []
+        self._arguments = arguments  # The words point into its arrays.
+        self._words = array("q", bytes(8 * _HEADER_WORDS))
+        signature = tuple(zip(arguments, map(self._encode, arguments.values()), strict=True))
+        self.function = _compiled(processor, kernel, signature)
+        self.userdata = self._words.buffer_info()[0]
+
+    def _encode(self, argument: Any) -> Hashable:
+        """Append the argument's words, and return what the compiler must know about it."""
+        kind = type(argument)
+        if kind is int:
+            self._words.append(argument)
+            return int
+        if kind is Rows:
+            source = _OWN_OUTPUT
+            if argument.node is not None:
+                source = len(self.sources)
+                self.sources.append(argument.node)
+            self._words.extend((argument.offset, argument.stride))
+            return (Rows, argument.element, source)
+        if kind is np.ndarray:
+            stride = argument.strides[0] if argument.ndim > 1 else 0
+            self._words.extend((argument.__array_interface__["data"][0], stride))
+            return (np.ndarray, argument.dtype.char)
+        if kind is float:
+            self._words.frombytes(struct.pack("d", argument))
+            return float
+        if isinstance(argument, tuple):
+            return (kind, *map(self._encode, argument))
+        static: Hashable = argument
+        return static
+
+    def __call__(self) -> None:
+        """Run on this thread, outside any graph. Only arrays may be arguments then."""
+        self.function(None, 0, 1, self.userdata)
+
+
+def _decode(signature: Any, words: Iterator[Pointer], output: Pointer) -> object:
+    """The inverse of `Call._encode`, in the kernel's code."""
+    if signature is int:
+        return next(words).load()
+    if signature is float:
+        return next(words).of(F64).load().to(F32)
+    if not isinstance(signature, tuple):
+        return signature
+    kind, *details = signature
+    if kind is np.ndarray:
+        return Pointer(next(words).of(ADDRESS).load(), _ELEMENTS[details[0]], next(words).load())
+    if kind is Rows:
+        element, source = details
+        node = output
+        if source != _OWN_OUTPUT:
+            node = Pointer(((node + ggml.ggml_tensor.src.offset).of(ADDRESS) + source).load(), I8)
+        data = Pointer((node + ggml.ggml_tensor.data.offset).of(ADDRESS).load(), I8)
+        return Pointer((data + next(words).load()).address, _ELEMENTS[element], next(words).load())
+    items = [_decode(item, words, output) for item in details]
+    return tuple(items) if kind is tuple else kind(*items)
+
+
+def _write(processor: Processor, kernel: Kernel, signature: Any, name: str) -> str:
+    module = ir.Module()
+    function = ir.Function(
+        module, ir.FunctionType(ir.VoidType(), [ADDRESS, I32, I32, ADDRESS]), name
+    )
+    function.attributes.add("nounwind")
+    node, _, threads, userdata = function.args
+    builder = ir.IRBuilder(function.append_basic_block())
+    body = function.append_basic_block()
+    builder.branch(body)  # The entry block is kept for `Code.scratch`.
+    builder.position_at_end(body)
+    code = Code(builder, processor, userdata, threads)
+    first = Pointer(Value(code, userdata), I64) + _HEADER_WORDS
+    words = (first + index for index in range(2**31))
+    output = Pointer(Value(code, node), I8)
+    kernel(code, **{key: _decode(item, words, output) for key, item in signature})
+    builder.ret_void()
+    return str(module)
+
+
+def _machine(processor: Processor) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    features = ",".join(f"+{feature}" for feature in processor.features)
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(features=features, opt=2, jit=True)
+
+
+def _object_code(processor: Processor, source: str) -> bytes:
+    machine, module = _machine(processor), binding.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+@cache
+def version() -> str:
+    """Changes with anything that could change the machine code or the layouts."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return digest(llvmlite.__version__, binding.get_process_triple(), ggml.__version__, sources)
+
+
+@cache
+def _linker(processor: Processor) -> Any:
+    """Holds the code for as long as the process lives."""
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(processor))
+
+
+_linking = threading.Lock()
+
+
+@cache
+def _compiled(processor: Processor, kernel: Kernel, signature: Hashable) -> Any:
+    name = f"{kernel.__name__}_{digest(processor.name, signature)}"
+
+    def compile_to(path: Path) -> None:
+        path.write_bytes(_object_code(processor, _write(processor, kernel, signature, name)))
+
+    path = cached(cache_folder() / "kernels" / version() / f"{name}.o", compile_to)
+    with _linking:
+        linker = _linker(processor)
+        linker.add_object_file(binding.ObjectFileRef.from_data(path.read_bytes()))
+        linker.finalize_object()
+        return ctypes.cast(linker.get_function_address(name), ggml.ggml_custom_op_t)

@@ -1,0 +1,115 @@
+"""The instruction sets that kernels are compiled for, and the arithmetic each one uses."""
+
+import platform
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cache
+
+from llvmlite import binding
+
+from speechenc.errors import DeviceError
+
+
+class Precision(Enum):
+    FLOAT = auto()
+    BITS_16 = auto()
+    BITS_8 = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    """How a product holds its operands, and multiplies them into 32-bit lanes.
+
+    Both sides are cut into blocks with one scale each. A value of 4 bytes is a float; smaller ones
+    are integers up to `limit`. Weights narrower than the inputs are widened as they are loaded.
+    """
+
+    weight_bytes: int
+    input_bytes: int
+    longest_block: int
+    instruction: str = "fma"
+    accumulates: bool = True
+    weight_offset: int = 0
+    """Added to weights for an instruction that wants them unsigned."""
+
+    @property
+    def per_lane(self) -> int:
+        return 4 // self.input_bytes
+
+    @staticmethod
+    def limit(value_bytes: int) -> int:
+        # 128 products of 4095 by 4095 just fit in a 32-bit sum.
+        return {1: 127, 2: 4095}[value_bytes]
+
+
+@dataclass(frozen=True, eq=False)
+class Processor:
+    name: str
+    features: tuple[str, ...]
+    lanes: int
+    tile_rows: int
+    tile_vectors: int
+    bits_16: Arithmetic
+    bits_8: Arithmetic
+
+    @property
+    def panel(self) -> int:
+        """The output columns of one tile."""
+        return self.lanes * self.tile_vectors
+
+    def arithmetic(self, precision: Precision) -> Arithmetic:
+        if precision is Precision.FLOAT:
+            return _FLOAT
+        return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
+
+
+def _widened(arithmetic: Arithmetic) -> Arithmetic:
+    """8-bit weights for a processor that cannot multiply bytes without saturating."""
+    return replace(arithmetic, weight_bytes=1, longest_block=32)
+
+
+def _vnni(bits: int) -> tuple[Arithmetic, Arithmetic]:
+    return (
+        Arithmetic(2, 2, 128, f"llvm.x86.avx512.vpdpwssd.{bits}"),
+        Arithmetic(1, 1, 32, f"llvm.x86.avx512.vpdpbusd.{bits}", weight_offset=128),
+    )
+
+
+_FLOAT = Arithmetic(4, 4, 128)
+_MADD_256 = Arithmetic(2, 2, 128, "llvm.x86.avx2.pmadd.wd", accumulates=False)
+_MADD_512 = Arithmetic(2, 2, 128, "llvm.x86.avx512.pmaddw.d.512", accumulates=False)
+_SDOT = Arithmetic(1, 1, 32, "llvm.aarch64.neon.sdot.v4i32.v16i8")
+_SHORTS_AS_FLOATS = Arithmetic(2, 4, 128)
+_AVX2 = ("avx2", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+_X86 = (
+    Processor("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 8, 2, *_vnni(512)),
+    Processor("avx512", _AVX512, 16, 8, 2, _MADD_512, _widened(_MADD_512)),
+    Processor("avx2-vnni", (*_AVX2, "avxvnni"), 8, 6, 2, *_vnni(256)),
+    Processor("avx2", _AVX2, 8, 6, 2, _MADD_256, _widened(_MADD_256)),
+)
+_ARM = (
+    Processor("neon-dotprod", ("neon", "dotprod"), 4, 6, 4, _SHORTS_AS_FLOATS, _SDOT),
+    Processor("neon", ("neon",), 4, 6, 4, _SHORTS_AS_FLOATS, _widened(_SHORTS_AS_FLOATS)),
+)
+
+
+@cache
+def usable_processors() -> list[Processor]:
+    """The instruction sets that this machine has, fastest first."""
+    machine = platform.machine().lower()
+    known = {"x86_64": _X86, "amd64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(machine, ())
+    present = {"neon": True, **binding.get_host_cpu_features()} if known else {}
+    return [each for each in known if all(map(present.get, each.features))]
+
+
+def find_processor(name: str | None) -> Processor | None:
+    usable = usable_processors()
+    if not name:
+        return usable[0] if usable else None
+    for processor in usable:
+        if processor.name == name:
+            return processor
+    names = ", ".join([*(each.name for each in usable), "stock"])
+    raise DeviceError(f"no kernels named {name!r} for this processor; choose from: {names}")

@@ -1,0 +1,169 @@
+"""Kernels that make each row from a few others: copies, norms, lookups and depthwise sums."""
+
+from collections.abc import Callable
+
+from speechenc.engines.kernels.epilogue import Epilogue
+from speechenc.engines.kernels.functions import LOG2_E, exp2
+from speechenc.engines.kernels.vectors import F32, F64, Code, Lanes, Pointer, Value, Variable
+
+
+def _row_sum(code: Code, width: Value, term: Callable[[Lanes], Value]) -> Value:
+    total = Variable(code.filled(0.0))
+    for at in code.vectors(0, width):
+        total.value += at.only(term(at))
+    return total.value.sum()
+
+
+def copy(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None:
+    for rows, row in epilogue.shared_rows(code):
+        epilogue.write(out, rows, row, lambda at: at.load(x.row(row)))
+
+
+def normalise(
+    code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer, epsilon: Value, centred: bool
+) -> None:
+    width = epilogue.width
+    for rows, row in epilogue.shared_rows(code):
+        source = x.row(row)
+        mean = _row_sum(code, width, lambda at: at.load(source)) / width.to(F32) if centred else 0.0
+
+        def square(at: Lanes) -> Value:
+            deviation = at.load(source) - mean
+            return deviation * deviation
+
+        inverse = 1.0 / (_row_sum(code, width, square) / width.to(F32) + epsilon).sqrt()
+        epilogue.write(out, rows, row, lambda at: (at.load(source) - mean) * inverse)
+
+
+def softmax(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None:
+    for rows, row in epilogue.shared_rows(code):
+        highest = Variable(code.filled(float("-inf")))
+        for at in code.vectors(0, epilogue.width):
+            highest.value = highest.value.at_least(at.only(at.load(x.row(row)), float("-inf")))
+        peak = highest.value.max()
+
+        def weight(at: Lanes) -> Value:
+            return exp2((at.load(x.row(row)) - peak) * LOG2_E)
+
+        inverse = 1.0 / _row_sum(code, epilogue.width, weight)
+        epilogue.write(out, rows, row, lambda at: weight(at) * inverse)
+
+
+def weighted_sum(
+    code: Code,
+    *,
+    out: Pointer,
+    epilogue: Epilogue,
+    x: Pointer,
+    zeros: Pointer,
+    table: Pointer,
+    weights: Pointer,
+    taps: range,
+) -> None:
+    for rows, row in epilogue.shared_rows(code):
+        sources = [x.row_or(table.row(row)[tap], zeros) for tap in taps]
+
+        def total(at: Lanes) -> Value:
+            result = code.filled(0.0)
+            for tap, source in enumerate(sources):
+                result = at.load(source).fma(at.load(weights.row(tap)), result)
+            return result
+
+        epilogue.write(out, rows, row, total)
+
+
+def lookup(
+    code: Code,
+    *,
+    out: Pointer,
+    epilogue: Epilogue,
+    x: Pointer,
+    zeros: Pointer,
+    table: Pointer,
+    taps: Value,
+    is_column: bool,
+) -> None:
+    """Has no epilogue but the ranges: it only writes plain floats."""
+    width = epilogue.width // taps
+    for _, row in epilogue.shared_rows(code):
+        for tap in code.range(0, taps):
+            source = x.row_or(table.row(row)[tap], zeros)
+            if is_column:
+                (out.row(row) + tap).store(source.load())
+                continue
+            for at in code.vectors(0, width):
+                at.store(out.row(row) + tap * width, at.load(source))
+
+
+def join(
+    code: Code, *, out: Pointer, epilogue: Epilogue, parts: tuple[tuple[Pointer, Value], ...]
+) -> None:
+    """Like `lookup`, this only writes plain floats."""
+    for _, row in epilogue.shared_rows(code):
+        target = out.row(row)
+        for part, width in parts:
+            for at in code.vectors(0, width):
+                at.store(target, at.load(part.row(row)))
+            target += width
+
+
+def rotate(
+    code: Code,
+    *,
+    out: Pointer,
+    epilogue: Epilogue,
+    x: Pointer,
+    cosines: Pointer,
+    sines: Pointer,
+    size: Value,
+) -> None:
+    """The tables are one head wide, and each pair's sines are minus and plus. Writes plain floats."""
+    partners = [lane ^ 1 for lane in range(code.lanes)]
+    for _, row in epilogue.shared_rows(code):
+        for at in code.vectors(0, size):
+            cosine, sine = at.load(cosines.row(row)), at.load(sines.row(row))
+            for head in code.range(0, epilogue.width, size):
+                value = at.load(x.row(row) + head)
+                at.store(out.row(row) + head, value.fma(cosine, value.shuffle(partners) * sine))
+
+
+def combine_moments(
+    code: Code,
+    *,
+    out: Pointer,
+    moments: Pointer,
+    bounds: Pointer,
+    segments: Value,
+    width: Value,
+    epsilon: Value,
+    per_column: bool,
+) -> None:
+    """From `Target.MOMENTS` to the operand of `Effect.STANDARDISE`.
+
+    A segment's row of `bounds` gives its first range, the one after its last, and its length.
+    """
+    for segment in code.tasks(segments):
+        first, stop, length = (bounds.row(segment)[field] for field in range(3))
+
+        def add_up(at: Lanes, totals: list[Variable]) -> None:
+            for number in code.range(first, stop):
+                for power, total in enumerate(totals):
+                    total.value += at.load(moments.row(2 * number + power)).to(F64)
+
+        def store(at: Lanes, mean: Value, mean_square: Value) -> None:
+            deviation = ((mean_square - mean * mean).at_least(0.0) + epsilon.to(F64)).sqrt()
+            for number, value in enumerate((mean, 1.0 / deviation)):
+                at.store(out.row(2 * segment + number), value.to(F32).spread(code.lanes))
+
+        if per_column:
+            for at in code.vectors(0, width):
+                totals = [Variable(code.filled(0.0, F64)) for _ in range(2)]
+                add_up(at, totals)
+                store(at, *(total.value / length.to(F64) for total in totals))
+        else:
+            totals = [Variable(code.filled(0.0, F64)) for _ in range(2)]
+            for at in code.vectors(0, width):
+                add_up(at, totals)
+            means = [total.value.sum() / (length * width).to(F64) for total in totals]
+            for at in code.vectors(0, width):
+                store(at, *means)

@@ -1,0 +1,171 @@
+"""The operations that models are written in.
+
+Each checks its shapes and raises `ValueError`, because a failed ggml assertion kills the process.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from speechenc.arrays import Floats, Indices
+from speechenc.engines import taps
+from speechenc.engines import tensor as steps
+from speechenc.engines.tensor import PADDING, Activate, Activation, Segments, Tensor
+from speechenc.engines.weights import Matrix, Norm
+
+WIDEST_HEAD = 128
+
+
+def constant(values: Floats) -> Tensor:
+    rows, width = values.shape
+    return Tensor(steps.Constant(np.ascontiguousarray(values, np.float32)), (), (rows,), width)
+
+
+def lookup(x: Tensor, table: Indices, segments: Segments) -> Tensor:
+    """Row `i` of the result is the rows `table[i]` of `x` side by side; `PADDING` gives zeros."""
+    table = np.ascontiguousarray(table, np.int32).reshape(sum(segments), -1)
+    if table.min() < PADDING or table.max() >= x.rows:
+        raise ValueError(f"a lookup outside {x.rows} rows")
+    return Tensor(steps.Lookup(table), (x,), segments, table.shape[1] * x.width)
+
+
+def join(parts: Sequence[Tensor]) -> Tensor:
+    """Put tensors side by side."""
+    if len({part.rows for part in parts}) != 1:
+        raise ValueError("cannot join tensors of different lengths")
+    if len(parts) == 1:
+        return parts[0]
+    return Tensor(steps.Join(), tuple(parts), parts[0].segments, sum(p.width for p in parts))
+
+
+def _product(x: Tensor, matrix: Matrix, table: Indices | None, segments: Segments) -> Tensor:
+    given = 1 if table is None else table.shape[1]
+    if (x.width, given) != (matrix.inputs * matrix.groups, matrix.taps):
+        raise ValueError(
+            f"{given} x {x.width} inputs do not fit {matrix.taps} x {matrix.inputs} weights"
+        )
+    if matrix.outputs % matrix.groups:
+        raise ValueError(f"{matrix.outputs} outputs do not make {matrix.groups} groups")
+    if table is not None and x.width == 1:
+        # One channel is too narrow to be multiplied tap by tap.
+        x, table = Tensor(steps.Lookup(table), (x,), segments, given), None
+    y = Tensor(steps.Product(matrix, table), (x,), segments, matrix.outputs)
+    return y if matrix.bias is None else y + matrix.bias
+
+
+def linear(x: Tensor, matrix: Matrix) -> Tensor:
+    return _product(x, matrix, None, x.segments)
+
+
+def convolve(
+    x: Tensor, matrix: Matrix, stride: int = 1, padding: tuple[int, int] = (0, 0)
+) -> Tensor:
+    """A plain or grouped convolution along the rows of each segment."""
+    return _product(x, matrix, *taps.sliding(x.segments, matrix.taps, stride, padding))
+
+
+def convolve_2d(x: Tensor, matrix: Matrix, height: int, stride: int, padding: int) -> Tensor:
+    """A convolution over segments that are `[time, height]` grids with channels as columns."""
+    if any(rows % height for rows in x.segments):
+        raise ValueError(f"segments {x.segments} are not grids of height {height}")
+    across, along = matrix.kernel
+    return _product(
+        x, matrix, *taps.sliding_2d(x.segments, height, (across, along), stride, padding)
+    )
+
+
+def convolve_depthwise(x: Tensor, weights: Floats, padding: tuple[int, int]) -> Tensor:
+    """Each column convolved with its own column of `[kernel, width]` weights."""
+    if weights.shape[1] != x.width or not weights.flags.c_contiguous:
+        raise ValueError(f"a kernel of shape {weights.shape} does not fit {x.width} columns")
+    table, segments = taps.sliding(x.segments, len(weights), 1, padding)
+    return Tensor(steps.WeightedSum(table, weights), (x,), segments, x.width)
+
+
+def gelu(x: Tensor) -> Tensor:
+    return x.then(Activate(Activation.GELU))
+
+
+def relu(x: Tensor) -> Tensor:
+    return x.then(Activate(Activation.RELU))
+
+
+def silu(x: Tensor) -> Tensor:
+    return x.then(Activate(Activation.SILU))
+
+
+def tanh(x: Tensor) -> Tensor:
+    return x.then(Activate(Activation.TANH))
+
+
+def glu(x: Tensor) -> Tensor:
+    """The first half of the columns times the sigmoid of the second."""
+    value, gate = x.split(x.width // 2, x.width // 2)
+    return value * gate.then(Activate(Activation.SIGMOID))
+
+
+def softmax(x: Tensor) -> Tensor:
+    return x.then(steps.Softmax())
+
+
+def _affine(x: Tensor, norm: Norm) -> Tensor:
+    return x * norm.gain if norm.shift is None else x * norm.gain + norm.shift
+
+
+def layer_norm(x: Tensor, norm: Norm) -> Tensor:
+    return _affine(x.then(steps.NormaliseRows(norm.epsilon, centred=True)), norm)
+
+
+def rms_norm(x: Tensor, norm: Norm) -> Tensor:
+    return _affine(x.then(steps.NormaliseRows(norm.epsilon, centred=False)), norm)
+
+
+def group_norm(x: Tensor, norm: Norm, *, per_column: bool) -> Tensor:
+    """Standardise over each segment: each column by itself, or all of them as one group."""
+    return _affine(x.then(steps.NormaliseSegments(norm.epsilon, per_column)), norm)
+
+
+def rope(x: Tensor, head_size: int, turned: int, base: float) -> Tensor:
+    """Rotary positions on adjacent pairs, counted from the start of each segment."""
+    if x.width % head_size or head_size % 2 or turned % 2 or not 0 < turned <= head_size:
+        raise ValueError(f"cannot turn {turned} values in heads of {head_size}")
+    return x.then(steps.Rotate(head_size, turned, base))
+
+
+@dataclass(frozen=True)
+class Relative:
+    """Adds `queries[i] . keys[j - i + origin]` to the score of query `i` and key `j`.
+
+    The index is clipped to the rows of `keys`, which are one head wide, or as wide as the queries.
+    """
+
+    queries: Tensor
+    keys: Tensor
+    origin: int
+
+
+def attention(
+    queries: Tensor, keys: Tensor, values: Tensor, head_size: int, relative: Relative | None = None
+) -> Tensor:
+    """Each segment of the queries attends to the same segment of the keys.
+
+    Keys may have other lengths (cross-attention) and fewer heads (grouped queries).
+    """
+    if head_size > WIDEST_HEAD or keys.width % head_size or queries.width % keys.width:
+        raise ValueError(
+            f"heads of {head_size} do not fit {queries.width} and {keys.width} columns"
+        )
+    if (keys.segments, keys.width) != (values.segments, values.width):
+        raise ValueError("keys and values differ in shape")
+    if len(queries.segments) != len(keys.segments):
+        raise ValueError("queries and keys differ in their number of segments")
+    scale = head_size**-0.5
+    if relative is None:
+        return queries.then(steps.Attend(head_size, scale), keys, values)
+    if (relative.queries.segments, relative.queries.width) != (queries.segments, queries.width):
+        raise ValueError("relative queries differ in shape from the queries")
+    if relative.keys.width not in (head_size, queries.width):
+        raise ValueError(f"relative keys of {relative.keys.width} do not fit the heads")
+    step = steps.Attend(head_size, scale, relative.origin)
+    return queries.then(step, keys, values, relative.keys, relative.queries)

@@ -1,0 +1,105 @@
+"""Arrays in ggml's storage types: their sizes, and conversion to and from float32."""
+
+import ctypes
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from speechenc.arrays import Bytes, Floats
+from speechenc.engines.native import ggml
+
+_FLOAT_POINTER = ctypes.POINTER(ctypes.c_float)
+
+
+@dataclass(frozen=True)
+class StorageType:
+    code: int
+    name: str
+    block_values: int
+    block_bytes: int
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.block_values > 1
+
+    def holds(self, shape: tuple[int, ...]) -> bool:
+        """Whether rows of this shape are whole blocks."""
+        return shape[-1] % self.block_values == 0
+
+    def size(self, shape: tuple[int, ...]) -> int:
+        return math.prod(shape) // self.block_values * self.block_bytes
+
+
+@cache
+def storage_types() -> dict[int, StorageType]:
+    """Every type that this ggml knows, by its code in GGUF files."""
+    traits = {code: ggml.ggml_get_type_traits(code)[0] for code in range(ggml.GGML_TYPE_COUNT)}
+    return {
+        code: StorageType(code, trait.type_name.decode().lower(), trait.blck_size, trait.type_size)
+        for code, trait in traits.items()
+        if trait.blck_size
+    }
+
+
+@cache
+def storage_type(name: str) -> StorageType:
+    return next(kind for kind in storage_types().values() if kind.name == name)
+
+
+F32, F16, BF16, Q8_0 = map(storage_type, ("f32", "f16", "bf16", "q8_0"))
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array as a file holds it. `data` is usually a view of a memory map."""
+
+    type: StorageType
+    shape: tuple[int, ...]
+    data: Bytes
+
+    @classmethod
+    def of(cls, values: Floats, kind: StorageType = F32) -> Self:
+        values = np.ascontiguousarray(values, np.float32)
+        if kind == F32:
+            return cls(kind, values.shape, values.reshape(-1).view(np.uint8))
+        if not kind.holds(values.shape):
+            raise ValueError(f"rows of {values.shape[-1]} are not whole {kind.name} blocks")
+        data = np.empty(kind.size(values.shape), np.uint8)
+        width = values.shape[-1]
+        source = values.ctypes.data_as(_FLOAT_POINTER)
+        ggml.ggml_quantize_chunk(
+            kind.code, source, data.ctypes.data, 0, values.size // width, width, None
+        )
+        return cls(kind, values.shape, data)
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether this holds real numbers that ggml can turn into float32."""
+        return self.type == F32 or bool(ggml.ggml_get_type_traits(self.type.code)[0].to_float)
+
+    def floats(self) -> Floats:
+        if self.type == F32:
+            return np.require(self.data.view(np.float32), requirements="A").reshape(self.shape)
+        if not self.is_readable:
+            raise ValueError(f"{self.type.name} does not hold real numbers")
+        values = np.empty(self.shape, np.float32)
+        to_float = ggml.ggml_get_type_traits(self.type.code)[0].to_float
+        to_float(self.data.ctypes.data, values.ctypes.data_as(_FLOAT_POINTER), values.size)
+        return values
+
+    def retyped(self, kind: StorageType) -> "Stored":
+        return self if kind == self.type else Stored.of(self.floats(), kind)
+
+    def reshaped(self, *shape: int) -> Self:
+        if math.prod(shape) != math.prod(self.shape):
+            raise ValueError(f"cannot reshape {self.shape} to {shape}")
+        return replace(self, shape=shape)
+
+    def part(self, start: int, stop: int) -> Self:
+        """A range of the first axis."""
+        step = self.type.size(self.shape[1:])
+        shape = (stop - start, *self.shape[1:])
+        return replace(self, shape=shape, data=self.data[start * step : stop * step])

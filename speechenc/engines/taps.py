@@ -1,0 +1,57 @@
+"""Tables that say which rows each output row of a convolution reads.
+
+Strides, padding, two dimensions and segment borders all end here, so that the forms need only
+one kind of product.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from speechenc.arrays import Indices
+from speechenc.engines.tensor import PADDING, Segments
+
+
+def convolved_length(length: int, kernel: int, stride: int, padding: tuple[int, int]) -> int:
+    return (length + sum(padding) - kernel) // stride + 1
+
+
+def _taps(first: int, length: int, kernel: int, stride: int, padding: tuple[int, int]) -> Indices:
+    rows = np.full(length + sum(padding), PADDING, np.int32)
+    rows[padding[0] : padding[0] + length] = np.arange(first, first + length, dtype=np.int32)
+    shape = (convolved_length(length, kernel, stride, padding), kernel)
+    if shape[0] < 1:
+        raise ValueError(f"{length} rows are too few for a kernel of {kernel}")
+    return np.ndarray(shape, np.int32, rows, strides=(stride * rows.itemsize, rows.itemsize))
+
+
+@lru_cache(maxsize=2)  # The blocks of a model ask for the same table one after another.
+def sliding(
+    segments: Segments, kernel: int, stride: int, padding: tuple[int, int]
+) -> tuple[Indices, Segments]:
+    """The `[output rows, kernel]` table of a window sliding over each segment, and its segments."""
+    firsts = np.cumsum([0, *segments])
+    tables = [
+        _taps(first, length, kernel, stride, padding)
+        for first, length in zip(firsts, segments, strict=False)
+    ]
+    # A single segment's table stays a view of overlapping rows, which costs nothing to make.
+    table = tables[0] if len(tables) == 1 else np.concatenate(tables)
+    return table, tuple(map(len, tables))
+
+
+def sliding_2d(
+    segments: Segments, height: int, kernel: tuple[int, int], stride: int, padding: int
+) -> tuple[Indices, Segments]:
+    """The same for segments that are `[time, height]` grids; the kernel is `(height, time)`."""
+    sides = (padding, padding)
+    across = _taps(0, height, kernel[0], stride, sides)[None, :, :, None]
+    along, steps = sliding(tuple(rows // height for rows in segments), kernel[1], stride, sides)
+    along = along[:, None, None, :]
+    table = np.where((along == PADDING) | (across == PADDING), PADDING, along * height + across)
+    return table.reshape(-1, kernel[0] * kernel[1]), tuple(n * across.shape[1] for n in steps)
+
+
+def positions(segments: Segments) -> Indices:
+    """Each row's number within its segment."""
+    return np.concatenate([np.arange(length, dtype=np.int32) for length in segments])

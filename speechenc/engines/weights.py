@@ -1,0 +1,55 @@
+"""Parameters as operations take them. How a device holds them is up to its form."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from speechenc.arrays import Floats
+from speechenc.engines.storage import F32, Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """The weights of a linear layer or a convolution.
+
+    Each part is `[outputs, inputs per group, *kernel]`, as in PyTorch. Several parts are stacked
+    along the outputs, which makes Q, K and V one product.
+    """
+
+    parts: tuple[Stored, ...]
+    bias: Floats | None = None
+    groups: int = 1
+
+    @property
+    def outputs(self) -> int:
+        return sum(part.shape[0] for part in self.parts)
+
+    @property
+    def inputs(self) -> int:
+        return self.parts[0].shape[1]
+
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return self.parts[0].shape[2:]
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def is_float32(self) -> bool:
+        return all(part.type == F32 for part in self.parts)
+
+    def floats(self) -> Floats:
+        """The values as `[outputs, taps, inputs]`: a tap's inputs lie together, as in a row."""
+        parts = [part.floats().reshape(-1, self.inputs, self.taps) for part in self.parts]
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.ascontiguousarray(joined.transpose(0, 2, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    gain: Floats
+    shift: Floats | None
+    epsilon: float

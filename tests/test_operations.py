@@ -1,0 +1,306 @@
+"""Every operation, on every form that this machine can run, against NumPy in float64."""
+
+import math
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from speechenc.engines import ops
+from speechenc.engines.engine import Engine
+from speechenc.engines.kernels.processors import usable_processors
+from speechenc.engines.storage import Stored, storage_type
+from speechenc.engines.weights import Matrix, Norm
+
+TUNED = [processor.name for processor in usable_processors()]
+TOLERANCE = {"f32": 2e-6, "f16": 1e-3, "bf16": 5e-3, "q8_0": 1e-2, "q4_k": 1e-2}
+LENGTHS = (131, 7, 7, 50)
+
+every_form = pytest.mark.parametrize("kernels", [*TUNED, "stock"])
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def clips_of(width, lengths=LENGTHS):
+    return [noise(length, width, seed=index) for index, length in enumerate(lengths)]
+
+
+def matrix_of(*shape, kind="f32", groups=1):
+    values = noise(shape[0], math.prod(shape[1:])) / math.prod(shape[1:]) ** 0.5
+    stored = Stored.of(values, storage_type(kind)).reshaped(*shape)
+    return Matrix((stored,), noise(shape[0]), groups)
+
+
+def run(kernels, forward, clips, matrices=(), threads=2):
+    with closing(Engine("cpu", threads, kernels)) as engine:
+        engine.prepare(matrices)
+        return [outputs[0] for outputs in engine.run("test", lambda x: [forward(x)], clips)]
+
+
+def check(kernels, forward, reference, clips, matrices=(), tolerance=2e-6):
+    for result, clip in zip(run(kernels, forward, clips, matrices), clips, strict=True):
+        expected = reference(clip.astype(np.float64))
+        assert result.shape == expected.shape
+        assert np.linalg.norm(result - expected) <= tolerance * np.linalg.norm(expected)
+
+
+def gelu(x):
+    return x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def affine(x, matrix):
+    return x @ matrix.parts[0].floats().T + matrix.bias
+
+
+@every_form
+@pytest.mark.parametrize(
+    ("kind", "inputs", "hidden"),
+    [
+        ("f32", 37, 150),
+        ("f16", 416, 348),
+        ("bf16", 64, 480),
+        ("q8_0", 96, 1056),
+        ("q4_k", 256, 256),
+    ],
+)
+def test_feed_forward_with_residual(kernels, kind, inputs, hidden):
+    up, down = matrix_of(hidden, inputs, kind=kind), matrix_of(inputs, hidden, kind=kind)
+    check(
+        kernels,
+        lambda x: x + 0.5 * ops.linear(ops.gelu(ops.linear(x, up)), down),
+        lambda x: x + 0.5 * affine(gelu(affine(x, up)), down),
+        clips_of(inputs),
+        [up, down],
+        TOLERANCE[kind],
+    )
+
+
+@every_form
+@pytest.mark.parametrize(
+    ("kind", "width", "kernel", "stride", "padding", "groups"),
+    [
+        ("f32", 1, 5, 3, (0, 0), 1),
+        ("f16", 20, 3, 2, (1, 1), 1),
+        ("q8_0", 64, 2, 2, (0, 0), 1),
+        ("f32", 36, 16, 1, (8, 7), 3),
+    ],
+)
+def test_convolution(kernels, kind, width, kernel, stride, padding, groups):
+    matrix = matrix_of(42, width // groups, kernel, kind=kind, groups=groups)
+
+    def reference(x):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, (padding, (0, 0))), kernel, 0)
+        windows = windows[::stride].reshape(-1, groups, width // groups, kernel)
+        weights = matrix.parts[0].floats().reshape(groups, -1, width // groups, kernel)
+        return np.einsum("tgik,goik->tgo", windows, weights).reshape(-1, 42) + matrix.bias
+
+    tolerance = TOLERANCE[kind] * (1.5 if kind == "q8_0" else 1)  # Reordered taps are requantised.
+    forward = lambda x: ops.convolve(x, matrix, stride, padding)  # noqa: E731
+    check(kernels, forward, reference, clips_of(width), [matrix], tolerance)
+
+
+@every_form
+@pytest.mark.parametrize("width", [1, 12])
+def test_convolution_in_two_dimensions(kernels, width):
+    matrix = matrix_of(10, width, 3, 3)
+
+    def reference(x):
+        grid = np.pad(x.reshape(-1, 7, width), ((1, 1), (1, 1), (0, 0)))
+        windows = np.lib.stride_tricks.sliding_window_view(grid, (3, 3), (0, 1))[::2, ::2]
+        result = np.einsum("thiab,oiba->tho", windows, matrix.parts[0].floats())
+        return result.reshape(-1, 10) + matrix.bias
+
+    clips = clips_of(width, (35, 7, 42))
+    check(kernels, lambda x: ops.convolve_2d(x, matrix, 7, 2, 1), reference, clips, [matrix])
+
+
+@every_form
+def test_depthwise_convolution(kernels):
+    weights = noise(5, 21)
+
+    def reference(x):
+        padded = np.pad(x, ((4, 0), (0, 0)))
+        return sum(padded[tap : tap + len(x)] * weights[tap] for tap in range(5))
+
+    check(kernels, lambda x: ops.convolve_depthwise(x, weights, (4, 0)), reference, clips_of(21))
+
+
+@every_form
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (ops.gelu, gelu),
+        (ops.relu, lambda x: np.maximum(x, 0)),
+        (ops.silu, lambda x: x * sigmoid(x)),
+        (ops.tanh, np.tanh),
+        (ops.glu, lambda x: x[:, :19] * sigmoid(x[:, 19:])),
+        (ops.softmax, softmax),
+    ],
+)
+def test_activation(kernels, function, reference):
+    clips = [noise(20, 38) * np.float32(scale) for scale in (1e-4, 1, 4, 100)]
+    check(kernels, function, reference, clips)
+
+
+@every_form
+@pytest.mark.parametrize(
+    ("function", "options", "axis", "centred"),
+    [
+        (ops.layer_norm, {}, 1, True),
+        (ops.rms_norm, {}, 1, False),
+        (ops.group_norm, {"per_column": True}, 0, True),
+        (ops.group_norm, {"per_column": False}, None, True),
+    ],
+)
+def test_norm(kernels, function, options, axis, centred):
+    norm = Norm(noise(45), noise(45, seed=1), 1e-2)
+
+    def reference(x):
+        x = x - centred * x.mean(axis, keepdims=True)
+        return x / np.sqrt((x * x).mean(axis, keepdims=True) + 1e-2) * norm.gain + norm.shift
+
+    clips = [clip + 1 for clip in clips_of(45)]
+    check(kernels, lambda x: function(x, norm, **options), reference, clips)
+
+
+@every_form
+def test_rope(kernels):
+    def reference(x):
+        pairs = x.reshape(len(x), 2, 18, 2) @ [1, 1j]
+        rates = np.pad(100.0 ** -(np.arange(16) / 16), (0, 2))
+        turned = pairs * np.exp(1j * np.arange(len(x))[:, None, None] * rates)
+        return np.stack([turned.real, turned.imag], -1).reshape(x.shape)
+
+    check(kernels, lambda x: ops.rope(x, 36, 32, 100.0), reference, clips_of(72), tolerance=1e-5)
+
+
+@every_form
+def test_lookup_and_join(kernels):
+    table = np.array([[2, -1], [0, 0], [4, 1]])
+
+    def reference(x):
+        found = np.vstack([x, np.zeros(19)])[table].reshape(3, 38)
+        return np.hstack([found[:, 30:], found])
+
+    def forward(x):
+        found = ops.lookup(x, table, (3,))
+        return ops.join([found.split(30, 8)[1], found])
+
+    check(kernels, forward, reference, [noise(5, 19)])
+
+
+def attend(queries, keys, values, size, table=None, origin=0):
+    queries, keys, values = (x.reshape(len(x), -1, size) for x in (queries, keys, values))
+    keys, values = (x.repeat(queries.shape[1] // x.shape[1], 1) for x in (keys, values))
+    scores = np.einsum("ihd,jhd->hij", queries, keys)
+    if table is not None:
+        distances = np.arange(len(keys)) - np.arange(len(queries))[:, None]
+        found = table.reshape(len(table), -1, size)[np.clip(distances + origin, 0, len(table) - 1)]
+        scores += np.einsum("ihd,ijhd->hij", 2 * queries, found)
+    return np.einsum("hij,jhd->ihd", softmax(scores / size**0.5), values).reshape(len(queries), -1)
+
+
+@every_form
+@pytest.mark.parametrize(
+    ("kind", "size", "key_heads", "table"),
+    [
+        ("f32", 36, 4, None),
+        ("f16", 64, 2, None),
+        ("f32", 12, 4, (73, 1, 64)),
+        ("f16", 128, 4, (599, 4, 299)),
+    ],
+)
+def test_attention(kernels, kind, size, key_heads, table):
+    widths = (4 * size, key_heads * size, key_heads * size)
+    rows, heads, origin = table or (0, 0, 0)
+    distances = noise(rows, heads * size) if table else None
+
+    def forward(x):
+        queries, keys, values = x.split(*widths)
+        relative = table and ops.Relative(2 * queries, ops.constant(distances), origin)
+        return ops.attention(queries, keys, values, size, relative)
+
+    def reference(x):
+        return attend(*np.split(x, np.cumsum(widths[:2]), 1), size, distances, origin)
+
+    clips = clips_of(sum(widths), (300, 1, 128, 128, 49))
+    check(kernels, forward, reference, clips, [matrix_of(8, 8, kind=kind)], TOLERANCE[kind])
+
+
+@every_form
+def test_cross_attention(kernels):
+    queries = noise(3, 32)
+
+    def forward(x):
+        repeated = ops.lookup(ops.constant(queries), np.tile(range(3), 4), (3,) * 4)
+        return ops.attention(repeated, *x.split(32, 32), 16)
+
+    check(kernels, forward, lambda x: attend(queries, *np.split(x, 2, 1), 16), clips_of(64))
+
+
+def small_network(kind):
+    stem, joined = matrix_of(64, 1, 5), matrix_of(192, 64, kind=kind)
+    norm = Norm(noise(64), None, 1e-5)
+
+    def forward(x):
+        x = ops.gelu(ops.group_norm(ops.convolve(x, stem, 2), norm, per_column=True))
+        return x + ops.attention(*ops.linear(ops.layer_norm(x, norm), joined).split(64, 64, 64), 16)
+
+    return forward, [stem, joined]
+
+
+@pytest.mark.parametrize("kernels", TUNED)
+@pytest.mark.parametrize("kind", ["f32", "f16", "q8_0"])
+def test_a_clip_gives_the_same_bits_in_any_batch_on_any_threads(kernels, kind):
+    forward, matrices = small_network(kind)
+    clips = clips_of(1, (777, 5, 1203, 300))
+    together = run(kernels, forward, clips, matrices, threads=3)
+    for clip, result in zip(clips, together, strict=True):
+        np.testing.assert_array_equal(run(kernels, forward, [clip], matrices, threads=1)[0], result)
+
+
+@pytest.mark.parametrize("kernels", TUNED)
+@pytest.mark.parametrize("kind", ["f16", "q8_0"])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_quantising_does_not_hide_a_value_that_is_not_finite(kernels, kind, poison):
+    matrix, clip = matrix_of(32, 64, kind=kind), noise(4, 64)
+    clip[2, 40] = poison
+    (result,) = run(kernels, lambda x: ops.linear(x, matrix), [clip], [matrix])
+    assert np.isfinite(result).all(1).tolist() == [True, True, False, True]
+
+
+@pytest.mark.parametrize("kernels", TUNED)
+def test_large_activations_do_not_overflow_16_bit_products(kernels):
+    matrix = matrix_of(32, 128, kind="f16")
+    clips = [np.sign(matrix.parts[0].floats()) * np.float32(1e5)]
+    check(
+        kernels, lambda x: ops.linear(x, matrix), lambda x: affine(x, matrix), clips, [matrix], 1e-3
+    )
+
+
+@every_form
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: ops.linear(x, matrix_of(4, 9)),
+        lambda x: ops.convolve(x, matrix_of(4, 8, 6)),
+        lambda x: x + noise(7),
+        lambda x: ops.lookup(x, np.array([5]), (1,)),
+        lambda x: ops.attention(x, x, x, 3),
+        lambda x: ops.rope(x, 4, 6, 1e4),
+    ],
+)
+def test_a_wrong_shape_raises_before_ggml_sees_it(kernels, forward):
+    with pytest.raises(ValueError):
+        run(kernels, forward, [noise(5, 8)])
