@@ -1,7 +1,16 @@
 import os
 import tempfile
+from functools import cache
+from pathlib import Path
 
 import pytest
+from hypothesis import settings
+
+from reference.checkpoints import rebuild
+from tests.helpers import STORED, Outcome
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -10,3 +19,42 @@ def private_cache():
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("SPEECHENC_CACHE", folder)
         yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPEECHENC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a small random checkpoint, by its name in `tests/stored`."""
+    folder = tmp_path_factory.mktemp("checkpoints")
+    return cache(lambda name: rebuild(STORED / name, folder / name))
+
+
+@pytest.fixture(scope="session")
+def small_gguf(checkpoint, tmp_path_factory) -> Path:
+    """A small wav2vec2 with a CTC head."""
+    import speechenc
+
+    return speechenc.convert(
+        checkpoint("wav2vec2-base"), tmp_path_factory.mktemp("gguf") / "small.gguf"
+    )
+
+
+@pytest.fixture
+def cli(capsysbinary, tmp_path, monkeypatch):
+    """Run the command line in this process, in an empty folder."""
+    from speechenc.cli.app import run
+
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        capsysbinary.readouterr()
+        status = run([str(argument) for argument in arguments])
+        out, err = capsysbinary.readouterr()
+        return Outcome(status, out, err.decode())
+
+    return invoke

@@ -11,6 +11,7 @@ Node: TypeAlias = Any
 # OpenMP's default of 300,000 spins at each barrier burns the time slice that a descheduled
 # teammate needs. This many still bridges the gap between two nodes on an idle machine.
 _SPINS = "2000"
+_VERSION = b"0.15.3"
 
 
 def _load() -> Any:
@@ -28,6 +29,12 @@ def _load() -> Any:
     finally:
         if ours:
             del os.environ["GOMP_SPINCOUNT"]
+    # Other packages ship their own libggml-base.so, and a process keeps the first that it loads.
+    if library.ggml_version() != _VERSION:
+        raise DeviceError(
+            "another package has loaded a different ggml into this process; "
+            "run it and speechenc in separate processes"
+        )
     return library
 
 

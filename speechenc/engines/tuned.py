@@ -22,7 +22,7 @@ from speechenc.engines.kernels.compiler import Call, Kernel, Rows
 from speechenc.engines.kernels.epilogue import Effect, Epilogue, Target
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.processors import Precision, Processor
-from speechenc.engines.native import Node, ggml
+from speechenc.engines.native import Node
 from speechenc.engines.panels import Panels, pack
 from speechenc.engines.tensor import Activation, Segments, Tensor, ancestry
 from speechenc.engines.weights import Matrix
@@ -333,4 +333,4 @@ def _turns(segments: Segments, size: int, turned: int, base: float) -> tuple[Flo
     rates = np.zeros(size, np.float32)
     rates[:turned] = np.repeat(base ** -(np.arange(0, turned, 2) / turned), 2)
     angles = taps.positions(segments).astype(np.float32)[:, None] * rates
-    return np.cos(angles), np.sin(angles) * np.resize(np.float32([-1, 1]), size)
+    return np.cos(angles), np.sin(angles) * np.resize(np.array([-1, 1], np.float32), size)

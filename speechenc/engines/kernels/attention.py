@@ -57,7 +57,7 @@ class RelativeKeys(NamedTuple):
     queries: Pointer
     packed: Pointer
     """One row of panels per head, or a stride of zero for a table that they share."""
-    count: Value
+    rows: Value
     origin: Value
 
 
@@ -150,7 +150,7 @@ class _Task:
     ) -> None:
         """`distance` is from the first query to the first key of the block."""
         code, layout, lanes = self.code, self.head.keys, self.code.lanes
-        last = relative.count - 1
+        last = relative.rows - 1
         lowest = (distance + relative.origin - (self.count - 1)).at_least(0).at_most(last)
         highest = (distance + relative.origin + keys - 1).at_least(0).at_most(last)
         start = lowest // layout.panel * layout.panel

@@ -117,7 +117,7 @@ def rotate(
     sines: Pointer,
     size: Value,
 ) -> None:
-    """The tables are one head wide, and each pair's sines are minus and plus. Writes plain floats."""
+    """The tables are one head wide; a pair's sines are minus and plus. Writes plain floats."""
     partners = [lane ^ 1 for lane in range(code.lanes)]
     for _, row in epilogue.shared_rows(code):
         for at in code.vectors(0, size):

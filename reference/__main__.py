@@ -1,0 +1,38 @@
+"""Write `tests/stored` from transformers: `python -m reference [NAME...]`."""
+
+import importlib
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+from reference import MODULES, load_reference
+from reference.checkpoints import SHAPES, rebuild, voice_like
+
+STORED = Path(__file__).parents[1] / "tests" / "stored"
+SAMPLES = 9000
+
+
+def store(name, save):
+    folder = STORED / name
+    shutil.rmtree(folder, ignore_errors=True)
+    save(folder)
+    weights = folder / "model.safetensors"
+    with safe_open(weights, "pt") as file:
+        shapes = {key: file.get_slice(key).get_shape() for key in sorted(file.keys())}
+    weights.unlink()
+    (folder / SHAPES).write_text(json.dumps(shapes) + "\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        reference = load_reference(rebuild(folder, Path(scratch, name)))
+        layers = reference.layers(voice_like(SAMPLES))
+    np.savez_compressed(folder / "expected.npz", samples=SAMPLES, **layers)
+
+
+for module in sorted(set(MODULES.values())):
+    for name, save in importlib.import_module(f"reference.{module}").SMALL.items():
+        if name in sys.argv[1:] or not sys.argv[1:]:
+            store(name, save)

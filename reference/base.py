@@ -1,0 +1,39 @@
+import torch
+import transformers
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+class Reference(torch.nn.Module):
+    """A checkpoint in float32. `forward` goes from `features` to the `output` layer."""
+
+    def features(self, samples):
+        """The front end's output, as the network takes it: a batch of one."""
+        raise NotImplementedError
+
+    def taps(self):
+        """The list of blocks, and other modules by the name of the layer that they give."""
+        raise NotImplementedError
+
+    @torch.inference_mode()
+    def layers(self, samples):
+        """Every layer as `[frames, width]`. Hooks are used because `hidden_states` is uneven."""
+        found, (blocks, others) = {}, self.taps()
+
+        def keep(layer, value):
+            value = value[0] if isinstance(value, tuple) else value
+            found[layer] = value.reshape(-1, value.shape[-1]).clone().numpy()
+
+        def keep_input(_, arguments, keywords):
+            keep("0", arguments[0] if arguments else keywords["hidden_states"])
+
+        modules = {str(number): block for number, block in enumerate(blocks, 1)} | others
+        hooks = [blocks[0].register_forward_pre_hook(keep_input, with_kwargs=True)] + [
+            module.register_forward_hook(lambda _, __, value, layer=layer: keep(layer, value))
+            for layer, module in modules.items()
+        ]
+        keep("output", self(self.features(samples)))
+        for hook in hooks:
+            hook.remove()
+        return {"encoder": found["output"]} | found

@@ -1,0 +1,43 @@
+"""Seeded random weights, which let a checkpoint be rebuilt from the shapes of its tensors."""
+
+import json
+import math
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+SHAPES = "shapes.json"
+
+
+def random_tensor(name, shape):
+    """Scaled to keep activations near one. NumPy promises never to change this generator."""
+    values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+    if len(shape) > 1:
+        values *= math.sqrt(3 / math.prod(shape[1:]))
+    else:
+        values = 0.3 * values + name.endswith(("weight", "running_var"))
+    return np.asarray(values, np.float32)
+
+
+def write_random_weights(shapes, folder):
+    tensors = {name: random_tensor(name, shape) for name, shape in shapes.items()}
+    save_file(tensors, Path(folder, "model.safetensors"), metadata={"format": "pt"})
+
+
+def rebuild(stored, folder):
+    """Make a whole checkpoint in `folder` from the settings and shapes in `stored`."""
+    shutil.copytree(stored, folder, ignore=shutil.ignore_patterns("*.npz", SHAPES))
+    write_random_weights(json.loads(Path(stored, SHAPES).read_text()), folder)
+    return folder
+
+
+def voice_like(count, seed=0):
+    """Samples at 16 kHz whose pitch and loudness wander, with a little noise and an offset."""
+    random, time = np.random.RandomState(seed), np.arange(count) / 16000
+    phase = 2 * np.pi * (140 * time + 9 * np.sin(5 * time))
+    tone = sum(np.sin(harmonic * phase) / harmonic for harmonic in range(1, 20))
+    loudness = 0.1 * (1.1 + np.sin(11 * time + random.uniform(0, 6)))
+    return (loudness * tone + random.normal(0.01, 0.02, count)).astype(np.float32)

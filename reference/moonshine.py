@@ -1,0 +1,39 @@
+import torch
+from tokenizers import Tokenizer, models
+from transformers import MoonshineConfig, MoonshineForConditionalGeneration
+
+from reference.base import Reference
+
+
+class Model(Reference):
+    def __init__(self, folder):
+        super().__init__()
+        self.whole = MoonshineForConditionalGeneration.from_pretrained(folder).eval()
+
+    def features(self, samples):
+        return torch.from_numpy(samples)[None]
+
+    def forward(self, features):
+        return self.whole.model.encoder(features).last_hidden_state
+
+    def taps(self):
+        return self.whole.model.encoder.layers, {}
+
+
+def _save(folder):
+    tokens = ["<unk>", "<s>", "</s>", *"▁abc", "▁a"]
+    config = MoonshineConfig(
+        vocab_size=len(tokens),
+        hidden_size=96,
+        intermediate_size=128,
+        encoder_num_hidden_layers=2,
+        decoder_num_hidden_layers=1,
+    )
+    MoonshineForConditionalGeneration(config).save_pretrained(folder)
+    numbers = {token: number for number, token in enumerate(tokens)}
+    tokenizer = Tokenizer(models.BPE(numbers, [("▁", "a")], unk_token="<unk>"))
+    tokenizer.add_special_tokens(tokens[:3])
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+SMALL = {"moonshine": _save}

@@ -1,0 +1,3 @@
+from speechenc.cli.app import main
+
+main()

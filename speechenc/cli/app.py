@@ -1,0 +1,64 @@
+"""The entry point: every failure becomes one line and an exit status."""
+
+import gc
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from speechenc import __version__
+from speechenc.cli import audio_commands, model_commands
+from speechenc.cli.messages import print_error
+from speechenc.errors import SpeechencError, UsageError
+
+app = typer.Typer(
+    help="Run speech models from GGUF files on ggml.",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    audio_commands.encode,
+    audio_commands.ctc,
+    model_commands.info,
+    model_commands.models,
+    model_commands.convert,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _without_command(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"speechenc {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+        raise typer.Exit(2)
+
+
+def run(arguments: list[str] | None = None) -> int:
+    try:
+        return int(app(arguments, prog_name="speechenc", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        print_error(f"{error.format_message()} See --help.")
+        return 2
+    except SpeechencError as error:
+        print_error(error)
+        return 2 if isinstance(error, UsageError) else 1
+    except MemoryError:
+        print_error("out of memory")
+        return 1
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+
+
+def main() -> NoReturn:
+    # Nothing here needs NumPy's own pool, whose idle threads spin on the cores that ggml wants.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = run()
+    gc.freeze()  # Spares the interpreter a last collection over everything that was imported.
+    sys.exit(status)

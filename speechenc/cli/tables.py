@@ -1,0 +1,54 @@
+"""The tables of `info` and `models`."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from speechenc.tasks.cache import CachedModel
+from speechenc.tasks.description import CatalogueEntry, Description
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
+def _millions(count: int) -> str:
+    return f"{count / 1e6:,.1f} M"
+
+
+def _print(headers: list[str], rows: list[list[str]], right: int | None = None) -> None:
+    columns = [
+        Column(header, justify="right" if number == right else "left", overflow="fold")
+        for number, header in enumerate(headers)
+    ]
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(headers))
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def print_description(model: Description) -> None:
+    types = ", ".join(f"{_millions(count)} {name}" for name, count in model.types.items())
+    facts = {
+        "model": model.model + (" (random weights)" if model.random_weights else ""),
+        "file": f"{model.file} ({megabytes(model.file_bytes)})",
+        "family": f"{model.family}, in the {model.dialect} dialect",
+        "encoder": f"{_millions(sum(model.types.values()))} parameters: {types}",
+        "shortest clip": f"{1000 * model.shortest_seconds:g} ms",
+        "commands": ", ".join(model.commands),
+    }
+    _print(["", ""], [list(fact) for fact in facts.items()])
+    print()
+    rows = [[each.layer, str(each.width), f"{each.frame_rate:.5g}"] for each in model.layers]
+    _print(["layer", "width", "frames per second"], rows, right=1)
+
+
+def print_models(catalogue: list[CatalogueEntry], folder: Path, cached: list[CachedModel]) -> None:
+    rows = [[e.name, e.family, _millions(e.parameters), ", ".join(e.commands)] for e in catalogue]
+    _print(["name", "family", "encoder", "commands"], rows, right=2)
+    print(f"\nCache: {folder}" + ("" if cached else " (no models)"))
+    if cached:
+        _print(
+            ["name", "type", "size"], [[e.name, e.type, megabytes(e.size)] for e in cached], right=2
+        )

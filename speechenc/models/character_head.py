@@ -1,0 +1,55 @@
+"""The CTC head of a fine-tuned checkpoint, whose symbols come from a `Wav2Vec2CTCTokenizer`."""
+
+from dataclasses import dataclass
+
+from speechenc.models.ctc import Alphabet
+from speechenc.models.dialect import Key, may_be_zero, setting
+from speechenc.store.model_file import ModelFile
+from speechenc.store.vocabulary import TOKENS, read_vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class CharacterHeadConfig:
+    symbols: tuple[str, ...] = ()
+    """Empty for a model that was only pre-trained."""
+    blank: int = may_be_zero(0)
+    space: str = "|"
+
+    def alphabet(self) -> Alphabet | None:
+        if self.symbols and self.blank >= len(self.symbols):
+            raise ValueError(f"blank {self.blank} is not among the {len(self.symbols)} symbols")
+        return Alphabet(self.symbols, self.blank, self.space) if self.symbols else None
+
+
+RANDOM_SYMBOLS = ("<pad>", "<s>", "</s>", "<unk>", *"|'ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+
+
+def find_blank(symbols: list[str], names: tuple[str, ...] = ("<pad>", "[PAD]")) -> int:
+    """The blank is the padding token. Files often give a wrong number for it, so go by name."""
+    return next((symbols.index(name) for name in names if name in symbols), 0)
+
+
+def _symbols(checkpoint: ModelFile) -> list[str]:
+    if (head := checkpoint.tensors.get("lm_head.weight")) is None:
+        return []
+    symbols: list[str] = read_vocabulary(checkpoint.path, head.shape[0])[TOKENS]
+    if setting(checkpoint, "tokenizer.do_lower_case"):
+        return [symbol.lower() if len(symbol) == 1 else symbol for symbol in symbols]
+    return symbols
+
+
+def _blank(checkpoint: ModelFile) -> int:
+    padding = setting(checkpoint, "tokenizer.pad_token|tokenizer.pad_token.content")
+    return find_blank(_symbols(checkpoint), (padding, "<pad>", "[PAD]"))
+
+
+CHECKPOINT_KEYS: dict[str, Key] = {
+    "symbols": _symbols,
+    "blank": _blank,
+    "space": "tokenizer.word_delimiter_token|tokenizer.word_delimiter_token.content",
+}
+GGUF_KEYS: dict[str, Key] = {
+    "symbols": TOKENS,
+    "blank": "tokenizer.ctc.blank_token_id",
+    "space": "tokenizer.ctc.word_delimiter",
+}

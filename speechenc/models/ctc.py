@@ -1,0 +1,69 @@
+"""Greedy CTC decoding: from frames of log-probabilities to timed words."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from speechenc.arrays import Floats, Seconds
+
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    start: float
+    end: float
+    probability: float
+    """The mean, over the word's frames, of the probability of the chosen symbol."""
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    symbols: tuple[str, ...]
+    blank: int
+    space: str = "|"
+
+    def spelling(self, number: int) -> str:
+        symbol = self.symbols[number]
+        if number == self.blank or _SPECIAL.fullmatch(symbol):
+            return ""
+        return " " if symbol == self.space else symbol
+
+
+class GreedyDecoder:
+    """Takes frames in pieces. Where they are cut makes no difference to the words."""
+
+    def __init__(self, alphabet: Alphabet, frame_seconds: float) -> None:
+        self._spellings = [alphabet.spelling(n) for n in range(len(alphabet.symbols))]
+        self._frame_seconds = frame_seconds
+        self._previous = alphabet.blank
+        self._letters = ""
+        self._frames: list[tuple[float, float]] = []
+
+    def feed(self, log_probabilities: Floats, times: Seconds) -> list[Word]:
+        """The words that these frames complete."""
+        words = []
+        best, chances = log_probabilities.argmax(1), np.exp(log_probabilities.max(1))
+        for number, chance, time in zip(
+            best.tolist(), chances.tolist(), times.tolist(), strict=True
+        ):
+            spelling = self._spellings[number]
+            if spelling.isspace():
+                words += self.finish()
+            elif spelling:
+                self._letters += spelling if number != self._previous else ""
+                self._frames.append((time, chance))
+            self._previous = number
+        return words
+
+    def finish(self) -> list[Word]:
+        """The word in progress, if any."""
+        if not self._frames:
+            return []
+        times, chances = zip(*self._frames, strict=True)
+        start, end = round(times[0], 3), round(times[-1] + self._frame_seconds, 3)
+        word = Word(self._letters, start, end, round(sum(chances) / len(chances), 4))
+        self._letters, self._frames = "", []
+        return [word]

@@ -1,0 +1,107 @@
+"""What a family provides: an encoder, its dialects, and its published sizes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from speechenc.arrays import Floats, Seconds
+from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.windows import Windowing
+from speechenc.engines.tensor import Tensor
+from speechenc.models.ctc import Alphabet
+from speechenc.models.dialect import Dialect
+from speechenc.models.parameters import Parameters
+from speechenc.store.model_file import ModelFile
+
+Layer = int | Literal["features", "encoder", "output", "ctc"]
+States = Iterator[tuple[Layer, Tensor]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a layer's frames begin: `count` of them in every `period` samples, `step` apart."""
+
+    period: int
+    count: int = 1
+    step: float = 0
+
+    @property
+    def rate(self) -> float:
+        return SAMPLE_RATE * self.count / self.period
+
+    def frames_before(self, sample: int) -> int:
+        """Exact for whole periods; otherwise it counts the period that has begun."""
+        return -(-sample // self.period) * self.count
+
+    def times(self, first: int, stop: int) -> Seconds:
+        periods, within = np.divmod(np.arange(first, stop), self.count)
+        return np.asarray((periods * self.period + within * self.step) / SAMPLE_RATE, np.float64)
+
+
+class Encoder(ABC):
+    """A front end and a network. The constructor takes the family's config and `Parameters`."""
+
+    depth: int
+    """The number of blocks."""
+    shortest: int
+    """The fewest samples that give a frame."""
+    windowing: Windowing
+    alphabet: Alphabet | None = None
+    """The symbols of the `ctc` layer, if there is one."""
+    pads: bool = False
+    """Whether `features` lengthens a clip, so that frames past its end must be cut off."""
+
+    @abstractmethod
+    def grid(self, layer: Layer) -> Grid: ...
+
+    @abstractmethod
+    def features(self, samples: Floats) -> Floats:
+        """The front end: `[frames, width]`."""
+
+    @abstractmethod
+    def forward(self, x: Tensor) -> States:
+        """Yield layers 0 to `depth`, `encoder`, `output` and any `ctc` logits, one segment a clip.
+
+        The caller stops asking once it has the layers it wants.
+        """
+
+
+@dataclass(frozen=True)
+class Published:
+    repository: str
+    config: object
+    """Its shape, for `random:` models."""
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """The text decoder that a family's files hold beside the encoder."""
+
+    config: type
+    build: Callable[[Any, Parameters], object]
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What other tools expect in a file that we write, beyond what the networks ask for."""
+
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    tensors: Mapping[str, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    config: type
+    encoder: Callable[[Any, Parameters], Encoder]
+    dialects: tuple[Dialect, ...]
+    """The first is the one that `convert` writes."""
+    catalogue: Mapping[str, Published]
+    decoder: Decoder | None = None
+    extras: Callable[[ModelFile, Any, Any], Extras] | None = None
+    """From the source of a conversion, and the configs of its encoder and decoder."""
+    kernel_type: str = "f16"
+    """What convolutions are stored as, in any file but an `f32` one."""

@@ -1,0 +1,95 @@
+"""Moonshine: three convolutions over raw samples, then transformer blocks with rotary positions.
+
+Jeffries et al., "Moonshine: Speech Recognition for Live Transcription and Voice Commands", 2024.
+"""
+
+import math
+from dataclasses import dataclass
+
+from speechenc.arrays import Floats
+from speechenc.audio.windows import Windowing
+from speechenc.engines import ops
+from speechenc.engines.tensor import Tensor
+from speechenc.models.dialect import may_be_zero
+from speechenc.models.family import Encoder, Grid, Layer, States
+from speechenc.models.parameters import Parameters, Role
+from speechenc.models.strided import receptive_field
+from speechenc.models.transformer import BlockShape, SelfAttention, TransformerBlock, through
+
+KERNELS, STRIDES = (127, 7, 3), (64, 3, 2)
+
+
+@dataclass(frozen=True)
+class Config:
+    layers: int
+    width: int
+    heads: int
+    hidden: int
+    rotary_share: float = 0.9
+    rotary_base: float = 10000.0
+
+    def block_shape(self) -> BlockShape:
+        size = self.width // self.heads
+        turned = int(size * self.rotary_share + 1e-4)  # Files hold the share as a float32.
+        return BlockShape(
+            self.width,
+            self.heads,
+            self.hidden,
+            norm_bias=False,
+            attention_biases="",
+            rotate=lambda x: ops.rope(x, size, turned, self.rotary_base),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderConfig(Config):
+    vocabulary: int
+    positions: int = 194
+    start_token: int = may_be_zero(1)
+    end_token: int = may_be_zero(2)
+
+
+class Moonshine(Encoder):
+    shortest = receptive_field(KERNELS, STRIDES)
+    windowing = Windowing(alignment=math.prod(STRIDES))
+
+    def __init__(self, config: Config, parameters: Parameters) -> None:
+        width, stem = config.width, parameters / "enc.conv"
+        self.depth = config.layers
+        self.first = stem.convolution("0", width, 1, KERNELS[0], bias=False)
+        self.stem_norm = stem.norm("norm", width)
+        self.second = stem.convolution("1", 2 * width, width, KERNELS[1])
+        self.third = stem.convolution("2", width, 2 * width, KERNELS[2])
+        shape, blocks = config.block_shape(), parameters / "enc.blocks"
+        self.blocks = [TransformerBlock(shape, blocks / n) for n in range(config.layers)]
+        self.final_norm = parameters.norm("enc.final_norm", width, bias=False)
+
+    def grid(self, layer: Layer) -> Grid:
+        return Grid(1 if layer == "features" else math.prod(STRIDES))
+
+    def features(self, samples: Floats) -> Floats:
+        return samples[:, None]
+
+    def forward(self, x: Tensor) -> States:
+        x = ops.tanh(ops.convolve(x, self.first, STRIDES[0]))
+        x = ops.group_norm(x, self.stem_norm, per_column=False)
+        x = ops.gelu(ops.convolve(x, self.second, STRIDES[1]))
+        x = ops.gelu(ops.convolve(x, self.third, STRIDES[2]))
+        x = yield from through(self.blocks, x)
+        x = ops.layer_norm(x, self.final_norm)
+        yield "encoder", x
+        yield "output", x
+
+
+def decoder_weights(config: DecoderConfig, parameters: Parameters) -> None:
+    """Ask for the decoder's tensors, so that `convert` checks and writes them."""
+    width, shape = config.width, config.block_shape()
+    parameters.stored("dec.token_embd.weight", (config.vocabulary, width), Role.MATRIX)
+    for block in (parameters / "dec.blocks" / n for n in range(config.layers)):
+        for name in ("norm_self", "norm_cross", "norm_ffn"):
+            block.norm(name, width, bias=False)
+        SelfAttention(shape, block / "self_attn")
+        SelfAttention(shape, block / "cross_attn")
+        block.linear("ffn.fc1", 2 * config.hidden, width)
+        block.linear("ffn.fc2", width, config.hidden)
+    parameters.norm("dec.final_norm", width, bias=False)

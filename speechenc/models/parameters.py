@@ -1,0 +1,112 @@
+"""How a network asks for its weights: by our own name and expected shape, whatever the dialect.
+
+What it asks for is recorded, and that record is also the list of what `convert` writes.
+"""
+
+import copy
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self
+
+import numpy as np
+
+from speechenc.arrays import Floats
+from speechenc.engines.storage import F32, Stored
+from speechenc.engines.weights import Matrix, Norm
+from speechenc.models.dialect import Names
+from speechenc.store.model_file import ModelFile
+
+
+class Role(Enum):
+    """Decides a tensor's type in a converted file, and its values in a random one."""
+
+    MATRIX = auto()
+    KERNEL = auto()
+    """Of a convolution: never quantised in a file."""
+    GAIN = auto()
+    """Positive values near one."""
+    ARRAY = auto()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    role: Role
+    stored: Stored
+    stored_name: str
+
+
+def _significant(shape: tuple[int, ...]) -> list[int]:
+    """Writers disagree about axes of size one."""
+    return [size for size in shape if size != 1]
+
+
+class Parameters:
+    """The tensors of a file or, without one, zeros that only stand for shapes."""
+
+    def __init__(self, names: Names, file: ModelFile | None) -> None:
+        self._names, self._file, self._prefix = names, file, ""
+        self.used: dict[str, Parameter] = {}
+        self.matrices: list[Matrix] = []
+
+    def __truediv__(self, scope: str | int) -> Self:
+        """The parameters whose names begin with `scope`."""
+        inner = copy.copy(self)
+        inner._prefix = f"{self._prefix}{scope}."
+        return inner
+
+    def has(self, name: str) -> bool:
+        stored_names = self._names.stored_names(self._prefix + name)
+        return self._file is None or any(each in self._file.tensors for each in stored_names)
+
+    def stored(self, name: str, shape: tuple[int, ...], role: Role) -> Stored:
+        file, names = self._file, self._names.stored_names(self._prefix + name)
+        if file is None:
+            found, stored = names[0], Stored(F32, shape, np.zeros(F32.size(shape), np.uint8))
+        else:
+            found = next((each for each in names if each in file.tensors), "")
+            if not found:
+                raise file.error(f"the tensor {names[0]} is missing; download or convert it again")
+            stored = file.tensors[found]
+            if _significant(stored.shape) != _significant(shape):
+                shapes = f"has shape {list(stored.shape)}, but its settings call for {list(shape)}"
+                raise file.error(f"the tensor {found} {shapes}")
+            if not stored.is_readable:
+                raise file.error(f"the tensor {found} has the unusable type {stored.type.name}")
+        self.used[self._prefix + name] = Parameter(role, stored, found)
+        return stored.reshaped(*shape)
+
+    def array(self, name: str, *shape: int, role: Role = Role.ARRAY) -> Floats:
+        return self.stored(name, shape, role).floats()
+
+    def stack(self, outputs: dict[str, int], inputs: int, biased: bool | set[str] = True) -> Matrix:
+        """Linear layers with the same input as one product. `biased` may name those with a bias."""
+        parts = [
+            self.stored(f"{n}.weight", (size, inputs), Role.MATRIX) for n, size in outputs.items()
+        ]
+        biases = [
+            self.array(f"{name}.bias", size)
+            if biased is True or name in biased
+            else np.zeros(size, np.float32)
+            for name, size in outputs.items()
+            if biased
+        ]
+        return self._kept(Matrix(tuple(parts), np.concatenate(biases) if biases else None))
+
+    def linear(self, name: str, outputs: int, inputs: int, bias: bool = True) -> Matrix:
+        return self.stack({name: outputs}, inputs, bias)
+
+    def convolution(
+        self, name: str, outputs: int, inputs: int, *kernel: int, bias: bool = True, groups: int = 1
+    ) -> Matrix:
+        stored = self.stored(f"{name}.weight", (outputs, inputs // groups, *kernel), Role.KERNEL)
+        return self._kept(
+            Matrix((stored,), self.array(f"{name}.bias", outputs) if bias else None, groups)
+        )
+
+    def norm(self, name: str, width: int, epsilon: float = 1e-5, bias: bool = True) -> Norm:
+        gain = self.array(f"{name}.weight", width, role=Role.GAIN)
+        return Norm(gain, self.array(f"{name}.bias", width) if bias else None, epsilon)
+
+    def _kept(self, matrix: Matrix) -> Matrix:
+        self.matrices.append(matrix)
+        return matrix

@@ -1,0 +1,71 @@
+"""Every family, and the choice among them that a file's own metadata makes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from speechenc.models import moonshine, wav2vec2
+from speechenc.models.dialect import Dialect, setting
+from speechenc.models.family import Encoder, Family, Published
+from speechenc.models.parameters import Parameters
+from speechenc.store.model_file import ARCHITECTURE, ModelFile
+
+FAMILIES = (
+    moonshine.FAMILY,
+    wav2vec2.FAMILY,
+)
+
+CATALOGUE: dict[str, tuple[Family, Published]] = {
+    name: (family, published) for family in FAMILIES for name, published in family.catalogue.items()
+}
+
+
+def identify(file: ModelFile) -> tuple[Family, Dialect]:
+    dialects = [(family, dialect) for family in FAMILIES for dialect in family.dialects]
+    for family, dialect in dialects:
+        if dialect.matches(file):
+            dialect.check(file)
+            return family, dialect
+    key = "model_type" if file.container == "checkpoint" else ARCHITECTURE
+    marks = [dialect.marks[key] for _, dialect in dialects if key in dialect.marks]
+    known = sorted(
+        {str(each) for mark in marks for each in (mark if isinstance(mark, tuple) else [mark])}
+    )
+    architecture = setting(file, key)
+    if architecture in known:
+        raise file.error(f"the keys of this {architecture!r} file are in no dialect that is known")
+    raise file.error(f"unknown architecture {architecture!r:.60}; known: {', '.join(known)}")
+
+
+@contextmanager
+def blaming(file: ModelFile) -> Iterator[None]:
+    """Settings that pass one by one can still contradict each other, which a shape check finds."""
+    try:
+        yield
+    except (ValueError, LookupError, ZeroDivisionError) as error:
+        raise file.error(f"its settings do not make a working model: {error}") from error
+
+
+@dataclass(frozen=True)
+class Network:
+    """A file's encoder, with all of its tensors found and checked."""
+
+    file: ModelFile
+    family: Family
+    dialect: Dialect
+    config: Any
+    parameters: Parameters
+    encoder: Encoder
+
+
+def build_network(file: ModelFile) -> Network:
+    family, dialect = identify(file)
+    with blaming(file):
+        if dialect.derive:
+            file.tensors.update(dialect.derive(file))
+        config: Any = dialect.encoder.read_config(file, family.config)
+        parameters = Parameters(dialect.encoder, file)
+        return Network(
+            file, family, dialect, config, parameters, family.encoder(config, parameters)
+        )

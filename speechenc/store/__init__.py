@@ -1,0 +1,1 @@
+"""Reading, checking and writing model files: GGUF, checkpoints, the hub. Knows no family."""

@@ -1,0 +1,22 @@
+"""What every kind of model file is read into."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from speechenc.engines.storage import Stored
+from speechenc.errors import ModelError
+
+ARCHITECTURE = "general.architecture"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    container: str
+    """`gguf`, or the format of something that has to be converted, such as `checkpoint`."""
+    metadata: dict[str, Any]
+    tensors: dict[str, Stored]
+
+    def error(self, cause: str) -> ModelError:
+        return ModelError(f"{self.path}: {cause}")

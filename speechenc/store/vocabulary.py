@@ -1,0 +1,55 @@
+"""A checkpoint's tokenizer, as the `tokenizer.ggml` keys of a GGUF."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from speechenc.errors import ModelError
+from speechenc.store.checkpoint import read_json
+
+TOKENS = "tokenizer.ggml.tokens"
+
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _BYTE = 1, 2, 3, 4, 6
+
+
+def _added_tokens(folder: Path, whole: dict[str, Any]) -> dict[int, dict[str, Any]]:
+    listed = read_json(folder / "added_tokens.json")
+    added = {number: {"content": text, "special": True} for text, number in listed.items()}
+    settings = read_json(folder / "tokenizer_config.json").get("added_tokens_decoder", {})
+    added |= {int(number): token for number, token in settings.items()}
+    return added | {token["id"]: token for token in whole.get("added_tokens", [])}
+
+
+def _merges(folder: Path, model: dict[str, Any]) -> list[str]:
+    if "merges" in model:
+        return [pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]]
+    path = folder / "merges.txt"
+    lines = path.read_text("utf-8-sig").split("\n") if path.exists() else []
+    return [line for line in lines if line and not line.startswith("#version")]
+
+
+def read_vocabulary(folder: Path, size: int) -> dict[str, Any]:
+    """Tokens, their types and merges. Numbers below `size` with no token get a filler."""
+    whole = read_json(folder / "tokenizer.json")
+    model = whole.get("model", {})
+    numbers = model.get("vocab") or read_json(folder / "vocab.json")
+    if not numbers or not all(isinstance(number, int) for number in numbers.values()):
+        raise ModelError(f"{folder}: no vocabulary: expected tokenizer.json or vocab.json")
+    added = _added_tokens(folder, whole)
+    texts = {number: text for text, number in numbers.items()}
+    texts |= {number: token["content"] for number, token in added.items()}
+
+    def kind(number: int) -> int:
+        if number not in texts:
+            return _CONTROL
+        if texts[number] == model.get("unk_token"):
+            return _UNKNOWN
+        if number in added:
+            return _CONTROL if added[number].get("special") else _USER_DEFINED
+        return _BYTE if re.fullmatch("<0x[0-9A-F]{2}>", texts[number]) else _NORMAL
+
+    return {
+        TOKENS: [texts.get(number, f"<|unused_{number}|>") for number in range(size)],
+        "tokenizer.ggml.token_type": [kind(number) for number in range(size)],
+        "tokenizer.ggml.merges": _merges(folder, model),
+    }

@@ -1,0 +1,1 @@
+"""What users ask for: loading, converting, encoding and decoding, and writing the results."""

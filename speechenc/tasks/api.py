@@ -1,0 +1,19 @@
+"""The names that `import speechenc` offers, beside its errors."""
+
+from speechenc.models.ctc import Word
+from speechenc.tasks.description import describe
+from speechenc.tasks.model import Model, load
+from speechenc.tasks.results import CtcTranscript, Embeddings, Segment, Transcript
+from speechenc.tasks.sources import convert
+
+__all__ = [
+    "CtcTranscript",
+    "Embeddings",
+    "Model",
+    "Segment",
+    "Transcript",
+    "Word",
+    "convert",
+    "describe",
+    "load",
+]

@@ -1,0 +1,13 @@
+"""The values that options can take. The command line reads these without loading NumPy or ggml."""
+
+from typing import Literal, get_args
+
+DEFAULT_MODEL = "wav2vec2-base-960h"
+
+WeightType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_k"]
+Pool = Literal["mean", "max", "meanstd"]
+OutputType = Literal["f32", "f16"]
+EmbeddingFormat = Literal["npy", "npz", "safetensors", "json", "jsonl"]
+CtcFormat = Literal["txt", "json", "jsonl", "tsv", "ctm", "npy", "npz"]
+
+WEIGHT_TYPES: tuple[str, ...] = get_args(WeightType)

@@ -1,0 +1,106 @@
+"""What a model is, and what it offers."""
+
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from speechenc.audio import SAMPLE_RATE
+from speechenc.engines.tensor import Input, Tensor
+from speechenc.errors import UsageError
+from speechenc.models.family import Encoder, Layer
+from speechenc.models.parameters import Parameters
+from speechenc.models.registry import CATALOGUE, Network, blaming, build_network
+from speechenc.tasks.sources import RANDOM_KEY, open_gguf
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    layer: str
+    width: int
+    frame_rate: float
+
+
+@dataclass(frozen=True)
+class Description:
+    model: str
+    file: str
+    file_bytes: int
+    family: str
+    dialect: str
+    random_weights: bool
+    types: dict[str, int]
+    """The encoder's parameters in each storage type, most first."""
+    layers: list[LayerShape]
+    shortest_seconds: float
+    commands: list[str]
+
+
+@dataclass(frozen=True)
+class CatalogueEntry:
+    name: str
+    repository: str
+    family: str
+    parameters: int
+    commands: list[str]
+
+
+def _commands(encoder: Encoder) -> list[str]:
+    return ["encode", "ctc"] if encoder.alphabet else ["encode"]
+
+
+def _types(parameters: Parameters) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for parameter in parameters.used.values():
+        counts[parameter.stored.type.name] += math.prod(parameter.stored.shape)
+    return dict(counts.most_common())
+
+
+def _layers(encoder: Encoder) -> list[LayerShape]:
+    frames, width = encoder.features(np.zeros(max(encoder.shortest, SAMPLE_RATE), np.float32)).shape
+    states = encoder.forward(Tensor(Input(), (), (frames,), width))
+    widths: dict[Layer, int] = {"features": width}
+    widths.update((layer, x.width) for layer, x in states)
+    labels: dict[Layer, str] = {0: f"0-{encoder.depth}"}
+    return [
+        LayerShape(labels.get(layer, str(layer)), width, encoder.grid(layer).rate)
+        for layer, width in widths.items()
+        if layer == 0 or isinstance(layer, str)
+    ]
+
+
+def describe(name: str | os.PathLike[str]) -> Description:
+    file, _ = open_gguf(name)
+    network = build_network(file)
+    with blaming(file):
+        layers = _layers(network.encoder)
+    return Description(
+        model=os.fspath(name),
+        file=str(file.path),
+        file_bytes=file.path.stat().st_size,
+        family=network.family.name,
+        dialect=network.dialect.name,
+        random_weights=RANDOM_KEY in file.metadata,
+        types=_types(network.parameters),
+        layers=layers,
+        shortest_seconds=network.encoder.shortest / SAMPLE_RATE,
+        commands=_commands(network.encoder),
+    )
+
+
+def catalogue() -> list[CatalogueEntry]:
+    entries = []
+    for name, (family, published) in CATALOGUE.items():
+        parameters = Parameters(family.dialects[0].encoder, None)
+        commands = _commands(family.encoder(published.config, parameters))
+        size = sum(_types(parameters).values())
+        entries.append(CatalogueEntry(name, published.repository, family.name, size, commands))
+    return entries
+
+
+def check_serves(name: str, network: Network, command: str) -> None:
+    if command not in _commands(network.encoder):
+        able = ", ".join(entry.name for entry in catalogue() if command in entry.commands)
+        raise UsageError(f"{name} cannot run `{command}`; models that can: {able}")

@@ -1,0 +1,86 @@
+"""What the tasks return. A long recording comes as a stream of these, which `join` adds up."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechenc.arrays import Floats, Seconds
+from speechenc.models.ctc import Word
+from speechenc.models.family import Layer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    model: str
+    duration: float
+    """Seconds of audio."""
+    window: float | None
+    """Seconds per window if the audio was too long for one pass."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embeddings(Result):
+    embeddings: NDArray[np.floating[Any]]
+    """`[frames, width]`, or `[layers, frames, width]`. Pooling removes the frames axis."""
+    times: Seconds
+    """Where each frame starts. Pooled embeddings have the start of their first."""
+    layers: tuple[Layer, ...]
+    frame_rate: float
+    pool: str | None = None
+
+    @classmethod
+    def join(cls, pieces: Iterable[Self]) -> Self:
+        first, *others = parts = list(pieces)
+        if not others:
+            return first
+        return replace(
+            first,
+            embeddings=np.concatenate([part.embeddings for part in parts], axis=-2),
+            times=np.concatenate([part.times for part in parts]),
+            duration=sum(part.duration for part in parts),
+        )
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float
+    end: float
+    text: str
+    words: tuple[Word, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transcript(Result):
+    segments: tuple[Segment, ...]
+    language: str | None = None
+
+    @property
+    def text(self) -> str:
+        return " ".join(segment.text for segment in self.segments)
+
+    @property
+    def words(self) -> list[Word]:
+        return [word for segment in self.segments for word in segment.words]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CtcTranscript(Transcript):
+    log_probabilities: Floats
+    """`[frames, symbols]`."""
+    times: Seconds
+    symbols: tuple[str, ...]
+    blank: int
+
+    @classmethod
+    def join(cls, pieces: Iterable[Self]) -> Self:
+        parts = list(pieces)
+        return replace(
+            parts[0],
+            segments=tuple(segment for part in parts for segment in part.segments),
+            log_probabilities=np.concatenate([part.log_probabilities for part in parts]),
+            times=np.concatenate([part.times for part in parts]),
+            duration=sum(part.duration for part in parts),
+        )

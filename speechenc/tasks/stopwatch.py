@@ -1,0 +1,41 @@
+"""Time per stage of a run."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+class Stopwatch:
+    """Stages pull from one another, so the time of an inner one is taken off the outer."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._thread = threading.local()
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        outer, self._thread.stage = getattr(self._thread, "stage", None), name
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            elapsed, self._thread.stage = time.perf_counter() - start, outer
+            self.seconds[name] += elapsed
+            if outer:
+                self.seconds[outer] -= elapsed
+
+    def pulling(self, name: str, items: Iterable[Item]) -> Iterator[Item]:
+        """Count the time spent waiting for each item."""
+        iterator = iter(items)
+        while True:
+            with self.stage(name):
+                try:
+                    item = next(iterator)
+                except StopIteration:
+                    return
+            yield item

@@ -1,0 +1,42 @@
+"""Output formats. Each writes a stream of pieces to a binary file, in memory that does not grow."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from speechenc.tasks.results import Result
+
+FORMAT_VERSION = 1
+"""Of the metadata in `npz` and `safetensors` files."""
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Where the result of one input goes."""
+
+    file: IO[bytes]
+    id: str
+    path: str
+    spool_folder: Path | None = None
+    """For what has to wait on disk. It is beside the output, since `/tmp` may be in memory."""
+    is_shared: bool = False
+    """Whether other inputs' results go to the same file."""
+
+    def record(self, result: Result, duration: float) -> dict[str, Any]:
+        """The fields that every JSON record begins with."""
+        identity = {"id": self.id, "path": self.path, "model": result.model}
+        return identity | {"duration": round(duration, 7), "window": result.window}
+
+
+Writer = Callable[[Sink, Iterator[Any]], None]
+
+
+def utf8(text: str) -> bytes:
+    """A file name that is not valid Unicode comes out escaped, as JSON reads it back."""
+    return text.encode("utf-8", "backslashreplace")
+
+
+def json_bytes(value: object) -> bytes:
+    return utf8(json.dumps(value, ensure_ascii=False, allow_nan=False))
