@@ -1,21 +1,20 @@
 """The transformers models that speechenc is measured against, for tests and benchmarks.
 
-Each family's module has a `Reference` subclass called `Model`, and `SMALL`: functions that save a
-small checkpoint into a folder, by name. Only `checkpoints` can be imported without PyTorch.
+Each module in `families` has `MODEL_TYPES`, a `Reference` subclass called `Model`, and `SMALL`:
+functions that save a small checkpoint into a folder, by name. `checkpoints` and `corpus` do not
+need PyTorch.
 """
 
 import importlib
 import json
 from pathlib import Path
 
-MODULES = {
-    "hubert": "wav2vec2",
-    "moonshine": "moonshine",
-    "wav2vec2": "wav2vec2",
-}
-"""By `model_type`."""
+
+def family_modules():
+    paths = sorted(Path(__file__).with_name("families").glob("[a-z]*.py"))
+    return [importlib.import_module(f"reference.families.{path.stem}") for path in paths]
 
 
 def load_reference(folder):
     model_type = json.loads(Path(folder, "config.json").read_text())["model_type"]
-    return importlib.import_module(f"reference.{MODULES[model_type]}").Model(folder)
+    return next(each for each in family_modules() if model_type in each.MODEL_TYPES).Model(folder)

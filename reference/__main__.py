@@ -1,6 +1,5 @@
 """Write `tests/stored` from transformers: `python -m reference [NAME...]`."""
 
-import importlib
 import json
 import shutil
 import sys
@@ -10,11 +9,10 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
-from reference import MODULES, load_reference
+from reference import family_modules, load_reference
 from reference.checkpoints import SHAPES, rebuild, voice_like
 
 STORED = Path(__file__).parents[1] / "tests" / "stored"
-SAMPLES = 9000
 
 
 def store(name, save):
@@ -28,11 +26,11 @@ def store(name, save):
     (folder / SHAPES).write_text(json.dumps(shapes) + "\n")
     with tempfile.TemporaryDirectory() as scratch:
         reference = load_reference(rebuild(folder, Path(scratch, name)))
-        layers = reference.layers(voice_like(SAMPLES))
-    np.savez_compressed(folder / "expected.npz", samples=SAMPLES, **layers)
+        layers = reference.layers(voice_like(reference.stored_samples))
+    np.savez_compressed(folder / "expected.npz", samples=reference.stored_samples, **layers)
 
 
-for module in sorted(set(MODULES.values())):
-    for name, save in importlib.import_module(f"reference.{module}").SMALL.items():
+for module in family_modules():
+    for name, save in module.SMALL.items():
         if name in sys.argv[1:] or not sys.argv[1:]:
             store(name, save)

@@ -8,6 +8,9 @@ transformers.logging.disable_progress_bar()
 class Reference(torch.nn.Module):
     """A checkpoint in float32. `forward` goes from `features` to the `output` layer."""
 
+    stored_samples = 9000
+    """The length of the clip whose outputs are kept in `tests/stored`."""
+
     def features(self, samples):
         """The front end's output, as the network takes it: a batch of one."""
         raise NotImplementedError

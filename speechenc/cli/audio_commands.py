@@ -5,7 +5,16 @@ from typing import Annotated, get_args
 
 from typer import Option
 
-from speechenc.cli.options import Device, Inputs, ModelName, Output, Quiet, Threads, Timing
+from speechenc.cli.options import (
+    AttentionChoice,
+    Device,
+    Inputs,
+    ModelName,
+    Output,
+    Quiet,
+    Threads,
+    Timing,
+)
 from speechenc.tasks.choices import DEFAULT_MODEL, CtcFormat, EmbeddingFormat, OutputType, Pool
 
 _FORMAT = Option("-f", "--format", help="In place of the one that the suffix of -o sets.")
@@ -22,6 +31,7 @@ def encode(
     ] = "output",
     pool: Annotated[Pool | None, Option(help="Reduce the frames to one vector.")] = None,
     dtype: Annotated[OutputType, Option(help="The type of the values written.")] = "f32",
+    attention: AttentionChoice = "windowed",
     device: Device = "auto",
     threads: Threads = None,
     timing: Timing = False,
@@ -33,7 +43,7 @@ def encode(
     from speechenc.tasks.writers.arrays import ARRAY_WRITERS
 
     plan = plan_jobs(inputs, output, format, get_args(EmbeddingFormat), ("npy", "jsonl"))
-    run = Run(plan, model, device, threads, timing, quiet)
+    run = Run(plan, model, device, threads, timing, quiet, attention)
     write = ARRAY_WRITERS[plan.format]
     if plan.uses_standard_output and format is None and sys.stdout.isatty():
         from speechenc.cli.summary import write_summary

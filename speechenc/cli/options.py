@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from speechenc.errors import UsageError
+from speechenc.tasks.choices import Attention
 
 MODEL_HELP = (
     "A GGUF, a checkpoint folder, org/repo or a name from `models`; add :TYPE to requantise."
@@ -26,6 +27,9 @@ Device = Annotated[
 Threads = Annotated[
     list[str] | None,
     Option("-t", "--threads", metavar="N", help="CPU threads.", show_default="the usable cores"),
+]
+AttentionChoice = Annotated[
+    Attention, Option(help="For Qwen3-ASR: full ignores its 8 s windows, as some runtimes do.")
 ]
 Timing = Annotated[bool, Option("--timing", help="Print the time per stage on standard error.")]
 Quiet = Annotated[bool, Option("-q", "--quiet", help="No progress or notes.")]

@@ -7,6 +7,7 @@ from pathlib import Path
 from speechenc.cli.messages import print_error, show_notes
 from speechenc.cli.options import cpu_threads
 from speechenc.errors import UsageError
+from speechenc.tasks.choices import Attention
 from speechenc.tasks.jobs import Plan, run_jobs
 from speechenc.tasks.model import Model, load
 from speechenc.tasks.naming import parse_name
@@ -26,13 +27,14 @@ class Run:
         threads: list[str] | None,
         timing: bool,
         quiet: bool,
+        attention: Attention = "windowed",
     ) -> None:
         if plan.uses_standard_output and plan.format in _BINARY and sys.stdout.isatty():
             raise UsageError(f"{plan.format} is binary; give -o, or redirect the output")
         show_notes(quiet)
         source, _ = parse_name(name)
         plan.check_spares(*([source, *source.glob("*")] if isinstance(source, Path) else []))
-        self.model = load(name, device=device, threads=cpu_threads(threads))
+        self.model = load(name, device=device, threads=cpu_threads(threads), attention=attention)
         self._plan, self._timing = plan, timing
         self._duration = 0.0
 

@@ -105,6 +105,12 @@ def glu(x: Tensor) -> Tensor:
     return value * gate.then(Activate(Activation.SIGMOID))
 
 
+def swiglu(x: Tensor) -> Tensor:
+    """The first half of the columns times the SiLU of the second."""
+    value, gate = x.split(x.width // 2, x.width // 2)
+    return value * silu(gate)
+
+
 def softmax(x: Tensor) -> Tensor:
     return x.then(steps.Softmax())
 

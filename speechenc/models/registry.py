@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from speechenc.errors import UsageError
 from speechenc.models import moonshine, wav2vec2
 from speechenc.models.dialect import Dialect, setting
 from speechenc.models.family import Encoder, Family, Published
@@ -59,12 +60,16 @@ class Network:
     encoder: Encoder
 
 
-def build_network(file: ModelFile) -> Network:
+def build_network(file: ModelFile, attention: str = "windowed") -> Network:
     family, dialect = identify(file)
     with blaming(file):
         if dialect.derive:
             file.tensors.update(dialect.derive(file))
         config: Any = dialect.encoder.read_config(file, family.config)
+        if attention == "full":
+            if not hasattr(config, "full_attention"):
+                raise UsageError(f"only Qwen3-ASR has a choice of attention, not {family.name}")
+            config = replace(config, full_attention=True)
         parameters = Parameters(dialect.encoder, file)
         return Network(
             file, family, dialect, config, parameters, family.encoder(config, parameters)

@@ -4,11 +4,13 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 
 from speechenc.engines import ops
-from speechenc.engines.tensor import Tensor
+from speechenc.engines.tensor import Segments, Tensor
 from speechenc.models.family import Layer
 from speechenc.models.parameters import Parameters
 
 Transform = Callable[[Tensor], Tensor]
+Positions = Callable[[Tensor], tuple[Tensor, ops.Relative]]
+"""From the queries: those to use for content, and the scores of relative positions."""
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,13 @@ class BlockShape:
     norm_first: bool = True
     norm_bias: bool = True
     attention_biases: str = "q k v out"
+    may_join_kv: bool = False
+    """Whether some files hold the key and value matrices as one."""
     activation: Transform = ops.gelu
     rotate: Transform | None = None
     """Applied to queries and keys."""
+    attention_window: int | None = None
+    """Frames attend only within consecutive windows of this length."""
 
     @property
     def head_size(self) -> int:
@@ -31,26 +37,46 @@ class BlockShape:
         return self.width // self.heads
 
 
+def cut(segments: Segments, length: int) -> Segments:
+    """Each segment as runs of `length` rows, of which its last may be shorter."""
+    return tuple(min(length, rows - first) for rows in segments for first in range(0, rows, length))
+
+
 class SelfAttention:
-    def __init__(self, shape: BlockShape, parameters: Parameters) -> None:
+    def __init__(
+        self, shape: BlockShape, parameters: Parameters, positions: Positions | None = None
+    ) -> None:
+        self.shape, self.head_size, self.positions = shape, shape.head_size, positions
         width, biased = shape.width, set(shape.attention_biases.split())
-        self.head_size, self.rotate = shape.head_size, shape.rotate
-        self.qkv = parameters.stack(dict.fromkeys("qkv", width), width, biased - {"out"})
+        is_joined = shape.may_join_kv and parameters.has("kv.weight")
+        sizes = {"q": width, "kv": 2 * width} if is_joined else dict.fromkeys("qkv", width)
+        self.qkv = parameters.stack(sizes, width, biased - {"out"})
         self.out = parameters.linear("out", width, width, "out" in biased)
 
     def __call__(self, x: Tensor) -> Tensor:
-        queries, keys, values = ops.linear(x, self.qkv).split(x.width, x.width, x.width)
-        if self.rotate:
-            queries, keys = self.rotate(queries), self.rotate(keys)
-        return ops.linear(ops.attention(queries, keys, values, self.head_size), self.out)
+        joined, window, relative = ops.linear(x, self.qkv), self.shape.attention_window, None
+        if window:
+            joined = joined.regrouped(cut(x.segments, window))
+        queries, keys, values = joined.split(x.width, x.width, x.width)
+        if rotate := self.shape.rotate:
+            queries, keys = rotate(queries), rotate(keys)
+        if self.positions:
+            queries, relative = self.positions(queries)
+        mixed = ops.attention(queries, keys, values, self.head_size, relative)
+        return ops.linear(mixed.regrouped(x.segments), self.out)
 
 
 class FeedForward:
     def __init__(
-        self, width: int, hidden: int, activation: Transform, parameters: Parameters
+        self,
+        width: int,
+        hidden: int,
+        activation: Transform,
+        parameters: Parameters,
+        gated: bool = False,
     ) -> None:
         self.activation = activation
-        self.up = parameters.linear("fc1", hidden, width)
+        self.up = parameters.linear("fc1", 2 * hidden if gated else hidden, width)
         self.down = parameters.linear("fc2", width, hidden)
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ DEFAULT_MODEL = "wav2vec2-base-960h"
 
 WeightType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_k"]
 Pool = Literal["mean", "max", "meanstd"]
+Attention = Literal["windowed", "full"]
 OutputType = Literal["f32", "f16"]
 EmbeddingFormat = Literal["npy", "npz", "safetensors", "json", "jsonl"]
 CtcFormat = Literal["txt", "json", "jsonl", "tsv", "ctm", "npy", "npz"]

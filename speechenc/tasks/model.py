@@ -12,7 +12,7 @@ from speechenc.audio.decode import Audio, name_of
 from speechenc.engines.engine import Engine
 from speechenc.errors import OutputError, UsageError
 from speechenc.models.registry import build_network
-from speechenc.tasks.choices import DEFAULT_MODEL, OutputType, Pool
+from speechenc.tasks.choices import DEFAULT_MODEL, Attention, OutputType, Pool
 from speechenc.tasks.ctc import decoded
 from speechenc.tasks.description import check_serves
 from speechenc.tasks.frames import FramePipeline
@@ -26,13 +26,16 @@ from speechenc.tasks.stopwatch import Stopwatch
 class Model:
     """A loaded model. It may be shared between threads, whose calls take turns."""
 
-    def __init__(self, name: str | os.PathLike[str], device: str, threads: int | None) -> None:
+    def __init__(
+        self, name: str | os.PathLike[str], device: str, threads: int | None, attention: Attention
+    ) -> None:
+        _check_choice("attention", attention, get_args(Attention))
         self.stopwatch = Stopwatch()
         with self.stopwatch.stage("load"):
             self.engine = Engine(device, threads)
             self._release = weakref.finalize(self, self.engine.close)
             file, key = open_gguf(name)
-            self.network = build_network(file)
+            self.network = build_network(file, attention)
             self.engine.prepare(self.network.parameters.matrices, key)
         self.name = os.fspath(name)
         if RANDOM_KEY in file.metadata and not self.name.lower().startswith("random:"):
@@ -99,9 +102,10 @@ def load(
     *,
     device: str = "auto",
     threads: int | None = None,
+    attention: Attention = "windowed",
 ) -> Model:
     """Load a GGUF, a checkpoint, a place on the hub or a catalogue name; `:TYPE` may follow."""
-    return Model(name, device, threads)
+    return Model(name, device, threads, attention)
 
 
 def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:

@@ -9,7 +9,7 @@ from speechenc.models.moonshine.network import (
     Config,
     DecoderConfig,
     Moonshine,
-    decoder_weights,
+    text_decoder,
 )
 from speechenc.store.model_file import ARCHITECTURE, ModelFile
 from speechenc.store.vocabulary import read_vocabulary
@@ -153,7 +153,7 @@ FAMILY = Family(
         "moonshine-tiny": Published("UsefulSensors/moonshine-tiny", Config(6, 288, 8, 1152)),
         "moonshine-base": Published("UsefulSensors/moonshine-base", Config(8, 416, 8, 1664, 0.62)),
     },
-    decoder=Decoder(DecoderConfig, decoder_weights),
+    decoder=Decoder(DecoderConfig, text_decoder),
     extras=_extras,
     kernel_type="f32",
 )

@@ -4,7 +4,7 @@ Jeffries et al., "Moonshine: Speech Recognition for Live Transcription and Voice
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from speechenc.arrays import Floats
 from speechenc.audio.windows import Windowing
@@ -12,9 +12,10 @@ from speechenc.engines import ops
 from speechenc.engines.tensor import Tensor
 from speechenc.models.dialect import may_be_zero
 from speechenc.models.family import Encoder, Grid, Layer, States
-from speechenc.models.parameters import Parameters, Role
+from speechenc.models.parameters import Parameters
 from speechenc.models.strided import receptive_field
-from speechenc.models.transformer import BlockShape, SelfAttention, TransformerBlock, through
+from speechenc.models.text_decoder import TextDecoder
+from speechenc.models.transformer import BlockShape, TransformerBlock, through
 
 KERNELS, STRIDES = (127, 7, 3), (64, 3, 2)
 
@@ -81,15 +82,6 @@ class Moonshine(Encoder):
         yield "output", x
 
 
-def decoder_weights(config: DecoderConfig, parameters: Parameters) -> None:
-    """Ask for the decoder's tensors, so that `convert` checks and writes them."""
-    width, shape = config.width, config.block_shape()
-    parameters.stored("dec.token_embd.weight", (config.vocabulary, width), Role.MATRIX)
-    for block in (parameters / "dec.blocks" / n for n in range(config.layers)):
-        for name in ("norm_self", "norm_cross", "norm_ffn"):
-            block.norm(name, width, bias=False)
-        SelfAttention(shape, block / "self_attn")
-        SelfAttention(shape, block / "cross_attn")
-        block.linear("ffn.fc1", 2 * config.hidden, width)
-        block.linear("ffn.fc2", width, config.hidden)
-    parameters.norm("dec.final_norm", width, bias=False)
+def text_decoder(config: DecoderConfig, parameters: Parameters) -> TextDecoder:
+    shape = replace(config.block_shape(), activation=ops.swiglu)
+    return TextDecoder(shape, config.layers, config.vocabulary, parameters, gated=True)

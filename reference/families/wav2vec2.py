@@ -13,6 +13,8 @@ from transformers import (
 
 from reference.base import Reference
 
+MODEL_TYPES = ("wav2vec2", "hubert")
+
 
 class Model(Reference):
     def __init__(self, folder):

@@ -4,6 +4,8 @@ from transformers import MoonshineConfig, MoonshineForConditionalGeneration
 
 from reference.base import Reference
 
+MODEL_TYPES = ("moonshine",)
+
 
 class Model(Reference):
     def __init__(self, folder):

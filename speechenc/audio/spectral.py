@@ -1,0 +1,89 @@
+"""Short-time spectra and mel filter banks: the parts that spectral front ends are made of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from speechenc.arrays import Floats
+from speechenc.audio import SAMPLE_RATE
+from speechenc.files import cache_folder, cached, digest
+
+_FRAMES_AT_ONCE = 256  # Their spectra stay in the processor's cache.
+# OpenBLAS gives larger products to its own threads, which then spin on the cores that ggml needs.
+_SERIAL_PRODUCT = 2**18
+
+
+def hann(size: int, periodic: bool = True) -> Floats:
+    return np.hanning(size + periodic)[:size].astype(np.float32)
+
+
+def framed(samples: Floats, size: int, hop: int) -> Floats:
+    """A view of `[frames, size]`."""
+    return np.lib.stride_tricks.sliding_window_view(samples, size)[::hop]
+
+
+@dataclass(frozen=True)
+class MelBank:
+    bands: int
+    fft_size: int
+    htk: bool = False
+    """The HTK scale with peaks of one, in place of Slaney's with equal areas."""
+
+    @cached_property
+    def filters(self) -> Floats:
+        """`[bands, bins]`. It is cached on disk, since librosa takes seconds to import."""
+
+        def write(path: Path) -> None:
+            import librosa
+
+            norm = None if self.htk else "slaney"
+            bank = librosa.filters.mel(
+                sr=SAMPLE_RATE,
+                n_fft=self.fft_size,
+                n_mels=self.bands,
+                htk=self.htk,
+                norm=norm,  # type: ignore[arg-type]
+            )
+            with path.open("wb") as file:
+                np.save(file, bank)
+
+        filters: Floats = np.load(cached(cache_folder() / "filters" / f"{digest(self)}.npy", write))
+        return filters
+
+
+def band_energies(
+    frames: Floats, window: Floats, filters: Floats, magnitude: bool = False
+) -> Floats:
+    """`[frames, bands]` of the power spectrum. Frames are zero-padded to the filters' FFT size."""
+    bands, bins = filters.shape
+    group, columns = max(1, _SERIAL_PRODUCT // filters.size), np.ascontiguousarray(filters.T)
+    energies = np.empty((len(frames), bands), np.float32)
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        spectrum = np.fft.rfft(frames[start : start + _FRAMES_AT_ONCE] * window, 2 * (bins - 1))
+        count = len(spectrum)
+        power = np.zeros((count + -count % group, bins), np.float32)
+        np.add(spectrum.real**2, spectrum.imag**2, out=power[:count])
+        if magnitude:
+            power = np.sqrt(np.maximum(power, 1e-10))
+        product = power.reshape(-1, group, bins) @ columns
+        energies[start : start + count] = product.reshape(-1, bands)[:count]
+    return energies
+
+
+def log_mel(
+    samples: Floats, bank: MelBank, window_size: int = 400, hop: int = 160, drop_last: bool = True
+) -> Floats:
+    """Whisper's features: centred frames, within 80 dB of the clip's peak, scaled to near one."""
+    # Where the window lies within the FFT changes only the phase, so frames are window-sized.
+    frames = framed(np.pad(samples, window_size // 2, "reflect"), window_size, hop)
+    energies = band_energies(frames[: len(frames) - drop_last], hann(window_size), bank.filters)
+    levels = np.log10(np.maximum(energies, 1e-10))
+    scaled: Floats = np.maximum(levels, levels.max() - 8) / 4 + 1
+    return scaled
+
+
+def paired(frames: Floats) -> Floats:
+    """Join each two frames into one, and drop an odd one at the end."""
+    return frames[: len(frames) // 2 * 2].reshape(-1, 2 * frames.shape[1])
