@@ -14,6 +14,8 @@ from speechenc.engines.kernels.processors import Precision, Processor
 from speechenc.engines.weights import Matrix
 from speechenc.files import cache_folder, cached, digest, mapped
 
+_WIDEST_FEATURES = 128  # A convolution this narrow may be reading mel bands.
+
 
 @dataclass(frozen=True)
 class Panels:
@@ -53,21 +55,29 @@ class _Plan:
         return Panels(self.layout, self.taps, self.layout.blocks(self.width), data)
 
 
-def _plan(processor: Processor, matrix: Matrix, highest: Precision) -> _Plan:
-    taps, width, precision = matrix.taps, matrix.inputs, highest
+def _plan(processor: Processor, matrix: Matrix, model: Precision) -> _Plan:
+    """Files keep convolutions in floats whatever their type; those follow the rest of the model."""
+    taps, width = matrix.taps, matrix.inputs
+    precision = Precision.FLOAT if model is Precision.FLOAT else Precision.BITS_16
+    is_inner_convolution = bool(matrix.kernel) and width > _WIDEST_FEATURES and width % 32 == 0
     if matrix.inputs * matrix.groups == 1:
         # Its taps arrive as one row. They are raw samples, whose quiet parts need every bit.
         taps, width, precision = 1, taps, Precision.FLOAT
-    elif all(part.type.is_quantised for part in matrix.parts):
+    elif matrix.is_quantised or (model is Precision.BITS_8 and is_inner_convolution):
         precision = Precision.BITS_8
     return _Plan(matrix, layout_for(processor, precision, width), taps, width)
 
 
-def pack(
-    processor: Processor, matrices: Sequence[Matrix], highest: Precision, key: str | None
-) -> dict[Matrix, Panels]:
-    """Repack for products of at most the `highest` precision; without a `key`, in memory."""
-    plans = [_plan(processor, matrix, highest) for matrix in matrices]
+def precision_of(matrices: Sequence[Matrix]) -> Precision:
+    if any(matrix.is_quantised for matrix in matrices):
+        return Precision.BITS_8
+    return Precision.FLOAT if all(matrix.is_float32 for matrix in matrices) else Precision.BITS_16
+
+
+def pack(processor: Processor, matrices: Sequence[Matrix], key: str | None) -> dict[Matrix, Panels]:
+    """Repack a network's matrices; without a `key`, in memory."""
+    precision = precision_of(matrices)
+    plans = [_plan(processor, matrix, precision) for matrix in matrices]
     if key is None:
         return {plan.matrix: plan.panels(plan.packed(processor)) for plan in plans}
 

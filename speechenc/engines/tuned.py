@@ -22,8 +22,9 @@ from speechenc.engines.kernels.compiler import Call, Kernel, Rows
 from speechenc.engines.kernels.epilogue import Effect, Epilogue, Target
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.processors import Precision, Processor
+from speechenc.engines.kernels.tile import TILE_ROWS
 from speechenc.engines.native import Node
-from speechenc.engines.panels import Panels, pack
+from speechenc.engines.panels import Panels, pack, precision_of
 from speechenc.engines.tensor import Activation, Segments, Tensor, ancestry
 from speechenc.engines.weights import Matrix
 
@@ -39,13 +40,13 @@ class TunedForm:
         self.processor = processor
         self.threads = threads
         self.precision = Precision.FLOAT
+        """Of attention, which never goes below 16 bits."""
         self.panels: dict[Matrix, Panels] = {}
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
-        # Files keep some tensors in float32 whatever their type; those follow the rest.
-        is_exact = all(matrix.is_float32 for matrix in matrices)
-        self.precision = Precision.FLOAT if is_exact else Precision.BITS_16
-        self.panels |= pack(self.processor, matrices, self.precision, key)
+        if precision_of(matrices) is not Precision.FLOAT:
+            self.precision = Precision.BITS_16
+        self.panels |= pack(self.processor, matrices, key)
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
         return _Lowering(self, graph).lower(outputs)
@@ -190,10 +191,9 @@ class _Lowering:
         )
 
     def _rows_per_task(self, rows: int, spans: int) -> int:
-        height = self._form.processor.tile_rows
         wanted = divide_up(self._form.threads * _TASKS_PER_THREAD, spans)
-        count = max(divide_up(rows, product.MOST_ROWS), min(wanted, rows // (4 * height)))
-        return round_up(divide_up(rows, count), height)
+        count = max(divide_up(rows, product.MOST_ROWS), min(wanted, rows // (6 * TILE_ROWS)))
+        return round_up(divide_up(rows, count), TILE_ROWS)
 
     def _product(self, x: Tensor, matrix: Matrix, table: Indices | None) -> _Pending:
         panels = self._form.panels[matrix]

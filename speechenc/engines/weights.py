@@ -41,6 +41,10 @@ class Matrix:
     def is_float32(self) -> bool:
         return all(part.type == F32 for part in self.parts)
 
+    @property
+    def is_quantised(self) -> bool:
+        return all(part.type.is_quantised for part in self.parts)
+
     def floats(self) -> Floats:
         """The values as `[outputs, taps, inputs]`: a tap's inputs lie together, as in a row."""
         parts = [part.floats().reshape(-1, self.inputs, self.taps) for part in self.parts]

@@ -17,13 +17,13 @@ from speechenc.engines.kernels.packing import (
     store_weight_block,
 )
 from speechenc.engines.kernels.processors import Precision, Processor
-from speechenc.engines.kernels.tile import multiply_block
+from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
 from speechenc.engines.kernels.vectors import F32, I8, Code, Index, Lanes, Pointer, Value
 
 KEYS = 128
 """Of one block."""
 QUERIES = 48
-"""Of one task: a whole number of tiles on every processor."""
+"""Of one task: a whole number of tiles."""
 
 _NEVER = -1e30  # A score that loses to any real one, and can still be subtracted.
 
@@ -135,11 +135,11 @@ class _Task:
         depth: Value | None = None,
     ) -> None:
         """Set `sums` to the product or, given how deep the block is filled, add to them."""
-        code, height = self.code, self.code.processor.tile_rows
+        code = self.code
         for column in code.range(0, columns, layout.panel):
             panel = panels + column // layout.panel * layout.weight_block_bytes
-            for first in code.range(0, self.count, height):
-                rows = [inputs.row((first + n).at_most(self.count - 1)) for n in range(height)]
+            for first in code.range(0, self.count, TILE_ROWS):
+                rows = [inputs.row((first + n).at_most(self.count - 1)) for n in range(TILE_ROWS)]
                 target = sums.row(first) + column
                 multiply_block(
                     code, layout, rows, panel, target, depth=depth, overwrite=depth is None

@@ -140,7 +140,9 @@ def _machine(processor: Processor) -> Any:
     binding.initialize_native_asmprinter()
     features = ",".join(f"+{feature}" for feature in processor.features)
     target = binding.Target.from_triple(binding.get_process_triple())
-    return target.create_target_machine(features=features, opt=2, jit=True)
+    return target.create_target_machine(
+        features=features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
 
 
 def _object_code(processor: Processor, source: str) -> bytes:

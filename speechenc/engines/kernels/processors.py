@@ -47,7 +47,6 @@ class Processor:
     name: str
     features: tuple[str, ...]
     lanes: int
-    tile_rows: int
     tile_vectors: int
     bits_16: Arithmetic
     bits_8: Arithmetic
@@ -84,14 +83,14 @@ _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 _X86 = (
-    Processor("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 8, 2, *_vnni(512)),
-    Processor("avx512", _AVX512, 16, 8, 2, _MADD_512, _widened(_MADD_512)),
-    Processor("avx2-vnni", (*_AVX2, "avxvnni"), 8, 6, 2, *_vnni(256)),
-    Processor("avx2", _AVX2, 8, 6, 2, _MADD_256, _widened(_MADD_256)),
+    Processor("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 2, *_vnni(512)),
+    Processor("avx512", _AVX512, 16, 2, _MADD_512, _widened(_MADD_512)),
+    Processor("avx2-vnni", (*_AVX2, "avxvnni"), 8, 2, *_vnni(256)),
+    Processor("avx2", _AVX2, 8, 2, _MADD_256, _widened(_MADD_256)),
 )
 _ARM = (
-    Processor("neon-dotprod", ("neon", "dotprod"), 4, 6, 4, _SHORTS_AS_FLOATS, _SDOT),
-    Processor("neon", ("neon",), 4, 6, 4, _SHORTS_AS_FLOATS, _widened(_SHORTS_AS_FLOATS)),
+    Processor("neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT),
+    Processor("neon", ("neon",), 4, 4, _SHORTS_AS_FLOATS, _widened(_SHORTS_AS_FLOATS)),
 )
 
 

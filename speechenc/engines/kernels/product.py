@@ -1,8 +1,8 @@
 """Kernel: linear layers and convolutions."""
 
-from speechenc.engines.kernels.epilogue import Epilogue
-from speechenc.engines.kernels.layout import Layout, round_up
-from speechenc.engines.kernels.tile import multiply_block
+from speechenc.engines.kernels.epilogue import Epilogue, RowRange
+from speechenc.engines.kernels.layout import Layout, divide_up, round_up
+from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
 from speechenc.engines.kernels.vectors import F32, Code, Pointer, Value
 
 MOST_ROWS = 96
@@ -31,45 +31,57 @@ def multiply(
 
     A group reads `blocks` blocks from each of the `taps` input rows that `table` names.
     """
-    height, size = code.processor.tile_rows, layout.weight_block_bytes
+    size = layout.weight_block_bytes
     chunk = max(1, _CHUNK_BYTES // size)
-    sums = code.scratch(F32, len(span), round_up(MOST_ROWS, height))
+    sums = code.scratch(F32, len(span), MOST_ROWS)
     outputs = epilogue.width // groups
     spans = (outputs + len(span) - 1) // len(span)
     group_panels = (outputs + layout.panel - 1) // layout.panel
+    fetched = round_up(divide_up(size, MOST_ROWS // TILE_ROWS), _CACHE_LINE)
 
     def input_row(row: Value, tap: Value) -> Pointer:
         return inputs.row(row) if table is None else inputs.row_or(table.row(row)[tap], zeros)
+
+    def multiply_chunk(
+        rows: RowRange,
+        tap: Value,
+        offset: Value,
+        length: Value,
+        panel: Pointer,
+        following: Pointer,
+        totals: Pointer,
+    ) -> None:
+        """`length` blocks of one panel, for all rows. The next chunk is fetched meanwhile."""
+        for row in code.range(0, rows.stop - rows.first, TILE_ROWS):
+            # A tile that reaches past the last row repeats it.
+            numbers = [(rows.first + row + n).at_most(rows.stop - 1) for n in range(TILE_ROWS)]
+            sources = [input_row(number, tap) + offset for number in numbers]
+            for block in code.range(0, length):
+                for line in range(0, fetched, _CACHE_LINE):
+                    (following + ((row // TILE_ROWS * length + block) * fetched + line)).prefetch()
+                parts = [source + block * layout.input_block_bytes for source in sources]
+                multiply_block(code, layout, parts, panel + block * size, totals.row(row))
 
     for task in code.tasks(epilogue.range_count * groups * spans):
         rows = epilogue.row_range(task // (groups * spans))
         group, start = task // spans % groups, task % spans * len(span)
         count = (outputs - start).at_most(len(span))
-        tiles = (rows.stop - rows.first + height - 1) // height
         panels = weights.row(group * group_panels + start // layout.panel)
-        for index in code.range(0, tiles * height * len(span), code.lanes):
+        tiles = (rows.stop - rows.first + TILE_ROWS - 1) // TILE_ROWS
+        for index in code.range(0, tiles * TILE_ROWS * len(span), code.lanes):
             (sums + index).store(code.filled(0.0))
 
         for tap in code.range(0, taps):
             for first in code.range(0, blocks, chunk):
                 length = (blocks - first).at_most(chunk)
                 offset = (group * blocks + first) * layout.input_block_bytes
+                chunks = panels + (tap * blocks + first) * size
                 for column in code.range(0, count, layout.panel):
-                    panel = panels.row(column // layout.panel) + (tap * blocks + first) * size
-                    for tile in code.range(0, tiles):
-                        # A tile that reaches past the last row repeats it.
-                        numbers = [rows.first + tile * height + n for n in range(height)]
-                        sources = [
-                            input_row(n.at_most(rows.stop - 1), tap) + offset for n in numbers
-                        ]
-                        for block in code.range(0, length):
-                            multiply_block(
-                                code,
-                                layout,
-                                [source + block * layout.input_block_bytes for source in sources],
-                                panel + block * size,
-                                sums.row(tile * height) + column,
-                            )
+                    panel = chunks.row(column // layout.panel)
+                    following = panel.row(1).unless(
+                        column + layout.panel > count - 1, chunks + length * size
+                    )
+                    multiply_chunk(rows, tap, offset, length, panel, following, sums + column)
 
         start = group * outputs + start
         for row in code.range(rows.first, rows.stop):

@@ -17,6 +17,9 @@ from speechenc.engines.kernels.vectors import (
     Variable,
 )
 
+TILE_ROWS = 6
+"""With a panel's vectors, enough independent sums to hide latency, and few enough for registers."""
+
 
 def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: Value) -> Value:
     if total.is_float:

@@ -200,7 +200,10 @@ class Pointer:
 
     def row_or(self, number: Value, padding: Pointer) -> Pointer:
         """That row, or `padding` for a negative number."""
-        return Pointer((number < 0).choose(padding.address, self.row(number).address), self.element)
+        return self.row(number).unless(number < 0, padding)
+
+    def unless(self, condition: Value, other: Pointer) -> Pointer:
+        return Pointer(condition.choose(other.address, self.address), self.element, self.stride)
 
     def of(self, element: Type) -> Pointer:
         return Pointer(self.address, element, self.stride)
@@ -272,7 +275,6 @@ class Code:
 
     def __init__(self, builder: Any, processor: Processor, counter: Any, threads: Any) -> None:
         self.builder = builder
-        self.processor = processor
         self.lanes = processor.lanes
         self._counter = counter
         self._threads = Value(self, threads).to(I64)
