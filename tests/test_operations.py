@@ -9,7 +9,9 @@ import pytest
 from speechenc.engines import ops
 from speechenc.engines.engine import Engine
 from speechenc.engines.kernels.processors import usable_processors
+from speechenc.engines.memory import Memory, Places
 from speechenc.engines.storage import Stored, storage_type
+from speechenc.engines.tensor import Rotary
 from speechenc.engines.weights import Matrix, Norm
 
 TUNED = [processor.name for processor in usable_processors()]
@@ -175,14 +177,31 @@ def test_norm(kernels, function, options, axis, centred):
 
 
 @every_form
-def test_rope(kernels):
-    def reference(x):
-        pairs = x.reshape(len(x), 2, 18, 2) @ [1, 1j]
-        rates = np.pad(100.0 ** -(np.arange(16) / 16), (0, 2))
-        turned = pairs * np.exp(1j * np.arange(len(x))[:, None, None] * rates)
-        return np.stack([turned.real, turned.imag], -1).reshape(x.shape)
+@pytest.mark.parametrize("rotary", [Rotary(36, 32, 100.0), Rotary(36, 36, 100.0, halves=True)])
+def test_rope(kernels, rotary):
+    shape, axis = ((2, 2, 18), 2) if rotary.halves else ((2, 18, 2), 3)
 
-    check(kernels, lambda x: ops.rope(x, 36, 32, 100.0), reference, clips_of(72), tolerance=1e-5)
+    def reference(x):
+        pairs = np.moveaxis(x.reshape(len(x), *shape), axis, -1) @ [1, 1j]
+        count = rotary.turned // 2
+        rates = np.pad(100.0 ** -(np.arange(count) / count), (0, 18 - count))
+        turned = pairs * np.exp(1j * np.arange(len(x))[:, None, None] * rates)
+        return np.stack([turned.real, turned.imag], axis).reshape(x.shape)
+
+    check(kernels, lambda x: ops.rope(x, rotary), reference, clips_of(72), tolerance=1e-5)
+
+
+@every_form
+def test_norm_of_each_head(kernels):
+    norm = Norm(noise(72), None, 1e-2)
+
+    def reference(x):
+        heads = x.reshape(-1, 24)
+        return (heads / np.sqrt((heads**2).mean(1, keepdims=True) + 1e-2)).reshape(
+            x.shape
+        ) * norm.gain
+
+    check(kernels, lambda x: ops.rms_norm(x, norm, groups=3), reference, clips_of(72))
 
 
 @every_form
@@ -249,6 +268,50 @@ def test_cross_attention(kernels):
     check(kernels, forward, lambda x: attend(queries, *np.split(x, 2, 1), 16), clips_of(64))
 
 
+def attend_causally(x, widths, size):
+    queries, keys, values = np.split(x, np.cumsum(widths[:2]), 1)
+    return np.vstack(
+        [attend(queries[[n]], keys[: n + 1], values[: n + 1], size) for n in range(len(x))]
+    )
+
+
+@every_form
+def test_causal_attention(kernels):
+    widths = (48, 24, 24)
+    check(
+        kernels,
+        lambda x: ops.attention(*x.split(*widths), 12, causal=True),
+        lambda x: attend_causally(x, widths, 12),
+        clips_of(96, (150, 1, 50)),
+    )
+
+
+@every_form
+@pytest.mark.parametrize(("kind", "size"), [("f32", 36), ("f16", 64)])
+def test_a_cache_filled_step_by_step_gives_causal_attention(kernels, kind, size):
+    widths, memory = (4 * size, 2 * size, 2 * size), Memory(80, 2, size)
+    clips, reads = clips_of(8 * size, (40, 40)), np.arange(80, dtype=np.int32)[::-1].reshape(2, 40)
+    places = Places(reads.copy(), *np.array([[0, 1], [0, 0], [0, 0]], np.int32), extent=80)
+
+    def forward(x):
+        queries, keys, values = x.split(*widths)
+        return [ops.recall(queries, memory, places, ops.remember(keys, values, memory, places))]
+
+    def step(position):
+        places.positions[:], places.writes[:] = position, reads[:, position]
+        return engine.run("step", forward, [clip[[position]] for clip in clips], (places,))
+
+    with closing(Engine("cpu", 2, kernels)) as engine:
+        engine.prepare([matrix_of(8, 8, kind=kind)])
+        with engine.holding([memory]):
+            results = np.concatenate([step(position) for position in range(40)], 2)[:, 0]
+            places.writes[0] = 80
+            with pytest.raises(ValueError, match="outside the cache"):
+                engine.run("step", forward, [clip[:1] for clip in clips], (places,))
+    expected = [attend_causally(clip.astype(np.float64), widths, size) for clip in clips]
+    assert np.linalg.norm(results - expected) <= TOLERANCE[kind] * np.linalg.norm(expected)
+
+
 def small_network(kind):
     stem, joined = matrix_of(64, 1, 5), matrix_of(192, 64, kind=kind)
     norm = Norm(noise(64), None, 1e-5)
@@ -264,7 +327,7 @@ def small_network(kind):
 @pytest.mark.parametrize("kind", ["f32", "f16", "q8_0"])
 def test_a_clip_gives_the_same_bits_in_any_batch_on_any_threads(kernels, kind):
     forward, matrices = small_network(kind)
-    clips = clips_of(1, (777, 5, 1203, 300))
+    clips = clips_of(1, (777, 5, 1203, 7, 19))
     together = run(kernels, forward, clips, matrices, threads=3)
     for clip, result in zip(clips, together, strict=True):
         np.testing.assert_array_equal(run(kernels, forward, [clip], matrices, threads=1)[0], result)
@@ -298,7 +361,7 @@ def test_large_activations_do_not_overflow_16_bit_products(kernels):
         lambda x: x + noise(7),
         lambda x: ops.lookup(x, np.array([5]), (1,)),
         lambda x: ops.attention(x, x, x, 3),
-        lambda x: ops.rope(x, 4, 6, 1e4),
+        lambda x: ops.rope(x, Rotary(4, 6, 1e4)),
     ],
 )
 def test_a_wrong_shape_raises_before_ggml_sees_it(kernels, forward):

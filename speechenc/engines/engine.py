@@ -1,26 +1,30 @@
 """Running a model's graphs on a device."""
 
 import ctypes
+import itertools
 import os
-import threading
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.engines.devices import Device, find_device
-from speechenc.engines.graph import Arena, Form, Graph, upload
+from speechenc.engines.graph import Form, Graph, upload
+from speechenc.engines.memory import Memory, Places
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.tensor import Input, Segments, Tensor
 from speechenc.engines.threads import default_threads
 from speechenc.engines.weights import Matrix
+from speechenc.engines.worker import Worker
 from speechenc.errors import DeviceError, UsageError
 
 MOST_THREADS = 512  # ggml's own limit.
 
+Result = TypeVar("Result")
 Forward = Callable[[Tensor], Sequence[Tensor]]
 
 
@@ -50,39 +54,69 @@ class Engine:
         present = dict.fromkeys([self.device, find_device("cpu")])
         self._backends = [ggml.ggml_backend_dev_init(each.handle, None) for each in present]
         ggml.ggml_backend_cpu_set_n_threads(self._backends[-1], self.threads)
-        self._worker = _Worker(self._backends[-1])
+        self._worker = Worker(self._backends[-1])
         self._scheduler: int | None = None
         self._capacity = 0
         self._program: _Program | None = None
-        self._lock = threading.Lock()
 
     @property
     def path(self) -> str:
         """Which kernels run: an instruction set, or `stock`."""
         return self._form.name
 
+    def exclusively(self, job: Callable[[], Result]) -> Result:
+        """Run a job that needs many passes with no other thread's in between. Ctrl-C stops it."""
+        if not self._backends:
+            raise UsageError("the model has been closed")
+        return self._worker.call(job)
+
     def prepare(self, matrices: Sequence[Matrix], key: str | None = None) -> None:
         self._form.prepare(matrices, key)
 
-    def run(self, name: Hashable, forward: Forward, clips: Sequence[Floats]) -> list[list[Floats]]:
+    @contextmanager
+    def holding(self, memories: Sequence[Memory]) -> Iterator[None]:
+        """Give caches room on the device. Use it within `exclusively`."""
+        try:
+            for memory in memories:
+                self._form.allocate(memory)
+            yield
+        finally:
+            self._discard_program()
+            for memory in memories:
+                self._form.release(memory)
+
+    def run(
+        self,
+        name: Hashable,
+        forward: Forward,
+        clips: Sequence[Floats],
+        places: tuple[Places, ...] = (),
+    ) -> list[list[Floats]]:
         """Pack `[rows, width]` clips into one pass, and return each clip's outputs.
 
-        `forward` is only called when `name` or the shapes differ from those of the last run.
+        `forward` is only called when `name`, the shapes or the `places` are not the last run's.
         """
+        return self.exclusively(partial(self._run, name, forward, clips, places))
+
+    def _run(
+        self, name: Hashable, forward: Forward, clips: Sequence[Floats], places: tuple[Places, ...]
+    ) -> list[list[Floats]]:
         segments, width = tuple(map(len, clips)), clips[0].shape[1]
         rows = np.ascontiguousarray(clips[0] if len(clips) == 1 else np.concatenate(clips), "f4")
-        with self._lock:
-            if not self._backends:
-                raise UsageError("the model has been closed")
-            program, key = self._program, (name, segments, width)
-            if program is None or program.key != key:
-                program = self._build(key, forward, Tensor(Input(), (), segments, width))
-            upload(program.input, rows)
-            status = self._worker.compute(self._scheduler, program.nodes)
-            if status != ggml.GGML_STATUS_SUCCESS:
-                reason = ggml.ggml_status_to_string(status).decode()
-                raise DeviceError(f"{self.device.name}: {reason}")
-            outputs = [_download(*output) for output in program.outputs]
+        program, key = self._program, (name, segments, width, places)
+        if program is None or program.key != key:
+            program = self._build(key, forward, Tensor(Input(), (), segments, width))
+        for each in places:
+            each.check(len(rows))
+        upload(program.input, rows)
+        for refresh in program.graph.before_each_run:
+            refresh()
+        status = ggml.ggml_backend_sched_graph_compute(self._scheduler, program.nodes)
+        if self._worker.is_stopping:
+            raise KeyboardInterrupt
+        if status != ggml.GGML_STATUS_SUCCESS:
+            raise DeviceError(f"{self.device.name}: {ggml.ggml_status_to_string(status).decode()}")
+        outputs = [_download(*output) for output in program.outputs]
         return [list(each) for each in zip(*outputs, strict=True)]
 
     def _build(self, key: Hashable, forward: Forward, source: Tensor) -> _Program:
@@ -101,7 +135,9 @@ class Engine:
         except BaseException:
             graph.close()
             raise
-        shapes = [(n, t.segments, t.width) for n, t in zip(outputs, tensors, strict=True)]
+        shapes = [
+            (n, t.segments, t.width) for n, t in zip(outputs, tensors, strict=True) if t.has_values
+        ]
         self._program = _Program(key, graph, nodes, graph.inputs[source], shapes)
         return self._program
 
@@ -126,19 +162,19 @@ class Engine:
             program.graph.close()
 
     def close(self) -> None:
-        with self._lock:
-            self._worker.close()
-            self._free_scheduler()
-            self._discard_program()
-            self._form.close()
-            while self._backends:
-                ggml.ggml_backend_free(self._backends.pop())
+        self._worker.close()
+        self._free_scheduler()
+        self._discard_program()
+        self._form.close()
+        while self._backends:
+            ggml.ggml_backend_free(self._backends.pop())
 
 
 def _download(node: Node, segments: Segments, width: int) -> list[Floats]:
     values = np.empty((sum(segments), width), np.float32)
     ggml.ggml_backend_tensor_get(node, values.ctypes.data, 0, values.nbytes)
-    return [values] if len(segments) == 1 else np.split(values, np.cumsum(segments[:-1]))
+    bounds = itertools.pairwise(itertools.accumulate(segments, initial=0))
+    return [values[start:stop] for start, stop in bounds]
 
 
 def _choose_form(device: Device, threads: int, kernels: str | None) -> Form:
@@ -153,38 +189,3 @@ def _choose_form(device: Device, threads: int, kernels: str | None) -> Form:
     from speechenc.engines.stock import StockForm
 
     return StockForm(device)
-
-
-class _Worker:
-    """Computes on another thread, so that the caller's can take Ctrl-C and stop the graph."""
-
-    def __init__(self, cpu_backend: int) -> None:
-        # ggml polls a callback between nodes. One in Python would take the GIL each time, so it
-        # gets a native getter of the right signature, and an empty context's field as the flag.
-        self._arena = Arena()
-        self._flag = self._arena.context(0)
-        is_raised = ctypes.cast(ggml.ggml_get_no_alloc, ggml.ggml_abort_callback)
-        ggml.ggml_backend_cpu_set_abort_callback(cpu_backend, is_raised, self._flag)
-        self._start()
-
-    def _start(self) -> None:
-        self._process = os.getpid()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="speechenc")
-
-    def compute(self, scheduler: int | None, nodes: Any) -> int:
-        if self._process != os.getpid():  # Threads do not survive a fork.
-            self._start()
-        ggml.ggml_set_no_alloc(self._flag, False)
-        try:
-            status: int = self._thread.submit(
-                ggml.ggml_backend_sched_graph_compute, scheduler, nodes
-            ).result()
-        except BaseException:
-            ggml.ggml_set_no_alloc(self._flag, True)
-            wait([self._thread.submit(int)])
-            raise
-        return status
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self._arena.close()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from speechenc.engines.memory import Memory
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.tensor import Tensor
 from speechenc.engines.weights import Matrix
@@ -58,6 +59,7 @@ class Graph(Arena):
         super().__init__()
         self.inputs: dict[Tensor, Node] = {}
         self.constants: list[tuple[Node, NDArray[Any]]] = []
+        self.before_each_run: list[Callable[[], None]] = []
         self._calls_in_use: list[Call] = []
 
     def input(self, tensor: Tensor) -> Node:
@@ -72,6 +74,13 @@ class Graph(Arena):
         ggml.ggml_set_input(node)
         ggml.ggml_set_output(node)  # The allocator recycles inputs that are not also outputs.
         self.constants.append((node, np.ascontiguousarray(values)))
+        return node
+
+    def varying(self, make: Callable[[], NDArray[Any]]) -> Node:
+        """A leaf that is filled anew before each run."""
+        node = self.constant(make())
+        self.constants.pop()
+        self.before_each_run.append(lambda: upload(node, np.ascontiguousarray(make())))
         return node
 
     def custom(self, call: "Call", rows: int, stride: int) -> Node:
@@ -102,6 +111,10 @@ class Form(Protocol):
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
         """Get a model's weights ready. `key` names their values, if they may be cached."""
+
+    def allocate(self, memory: Memory) -> None: ...
+
+    def release(self, memory: Memory) -> None: ...
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
         """Add the nodes that compute `outputs`, each as contiguous float32 rows."""

@@ -11,7 +11,8 @@ import numpy as np
 from speechenc.arrays import Floats, Indices
 from speechenc.engines import taps
 from speechenc.engines import tensor as steps
-from speechenc.engines.tensor import PADDING, Activate, Activation, Segments, Tensor
+from speechenc.engines.memory import Memory, Places
+from speechenc.engines.tensor import PADDING, Activate, Activation, Rotary, Segments, Tensor
 from speechenc.engines.weights import Matrix, Norm
 
 WIDEST_HEAD = 128
@@ -123,8 +124,11 @@ def layer_norm(x: Tensor, norm: Norm) -> Tensor:
     return _affine(x.then(steps.NormaliseRows(norm.epsilon, centred=True)), norm)
 
 
-def rms_norm(x: Tensor, norm: Norm) -> Tensor:
-    return _affine(x.then(steps.NormaliseRows(norm.epsilon, centred=False)), norm)
+def rms_norm(x: Tensor, norm: Norm, groups: int = 1) -> Tensor:
+    """With `groups`, each head or other equal run of columns is normalised by itself."""
+    if x.width % groups:
+        raise ValueError(f"{x.width} columns do not make {groups} groups")
+    return _affine(x.then(steps.NormaliseRows(norm.epsilon, centred=False, groups=groups)), norm)
 
 
 def group_norm(x: Tensor, norm: Norm, *, per_column: bool) -> Tensor:
@@ -132,11 +136,13 @@ def group_norm(x: Tensor, norm: Norm, *, per_column: bool) -> Tensor:
     return _affine(x.then(steps.NormaliseSegments(norm.epsilon, per_column)), norm)
 
 
-def rope(x: Tensor, head_size: int, turned: int, base: float) -> Tensor:
-    """Rotary positions on adjacent pairs, counted from the start of each segment."""
-    if x.width % head_size or head_size % 2 or turned % 2 or not 0 < turned <= head_size:
-        raise ValueError(f"cannot turn {turned} values in heads of {head_size}")
-    return x.then(steps.Rotate(head_size, turned, base))
+def rope(x: Tensor, rotary: Rotary, places: Places | None = None) -> Tensor:
+    """Without `places`, positions count from the start of each segment."""
+    size, turned, _, halves = rotary
+    is_possible = turned == size if halves else 0 < turned <= size
+    if x.width % size or size % 2 or turned % 2 or not is_possible:
+        raise ValueError(f"cannot turn {turned} values in heads of {size}")
+    return x.then(steps.Rotate(rotary, places))
 
 
 @dataclass(frozen=True)
@@ -151,27 +157,65 @@ class Relative:
     origin: int
 
 
+def _check_heads(queries: Tensor, key_width: int, head_size: int) -> None:
+    if head_size > WIDEST_HEAD or key_width % head_size or queries.width % key_width:
+        raise ValueError(f"heads of {head_size} do not fit {queries.width} and {key_width} columns")
+
+
 def attention(
-    queries: Tensor, keys: Tensor, values: Tensor, head_size: int, relative: Relative | None = None
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    head_size: int,
+    relative: Relative | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
 ) -> Tensor:
     """Each segment of the queries attends to the same segment of the keys.
 
     Keys may have other lengths (cross-attention) and fewer heads (grouped queries).
     """
-    if head_size > WIDEST_HEAD or keys.width % head_size or queries.width % keys.width:
-        raise ValueError(
-            f"heads of {head_size} do not fit {queries.width} and {keys.width} columns"
-        )
+    _check_heads(queries, keys.width, head_size)
     if (keys.segments, keys.width) != (values.segments, values.width):
         raise ValueError("keys and values differ in shape")
-    if len(queries.segments) != len(keys.segments):
-        raise ValueError("queries and keys differ in their number of segments")
-    scale = head_size**-0.5
+    if len(queries.segments) != len(keys.segments) or (
+        causal and queries.segments != keys.segments
+    ):
+        raise ValueError("queries and keys differ in their segments")
+    step = steps.Attend(
+        head_size, scale or head_size**-0.5, relative.origin if relative else None, causal
+    )
     if relative is None:
-        return queries.then(steps.Attend(head_size, scale), keys, values)
+        return queries.then(step, keys, values)
     if (relative.queries.segments, relative.queries.width) != (queries.segments, queries.width):
         raise ValueError("relative queries differ in shape from the queries")
     if relative.keys.width not in (head_size, queries.width):
         raise ValueError(f"relative keys of {relative.keys.width} do not fit the heads")
-    step = steps.Attend(head_size, scale, relative.origin)
     return queries.then(step, keys, values, relative.keys, relative.queries)
+
+
+def _check_places(x: Tensor, memory: Memory, places: Places) -> None:
+    if places.extent > memory.rows or x.rows > min(
+        map(len, (places.streams, places.positions, places.writes))
+    ):
+        raise ValueError(f"the places do not fit {x.rows} rows and a cache of {memory.rows}")
+
+
+def remember(keys: Tensor, values: Tensor, memory: Memory, places: Places) -> Tensor:
+    """Write to a cache. Pass the result to `recall`, or return it among a graph's outputs."""
+    _check_places(keys, memory, places)
+    if {(x.rows, x.width) for x in (keys, values)} != {
+        (keys.rows, memory.heads * memory.head_size)
+    }:
+        raise ValueError("keys and values do not fit the cache")
+    return Tensor(steps.Remember(memory, places), (keys, values), (1,), 1)
+
+
+def recall(
+    queries: Tensor, memory: Memory, places: Places, *after: Tensor, scale: float | None = None
+) -> Tensor:
+    """Attention over what each row's stream has put in a cache."""
+    _check_heads(queries, memory.heads * memory.head_size, memory.head_size)
+    _check_places(queries, memory, places)
+    return queries.then(steps.Recall(memory, places, scale or memory.head_size**-0.5), *after)

@@ -10,8 +10,10 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from speechenc.arrays import Floats, Indices
+from speechenc.engines.memory import Memory, Places
 from speechenc.engines.weights import Matrix
 
 Segments = tuple[int, ...]
@@ -104,6 +106,8 @@ class Multiply(Step):
 class NormaliseRows(Step):
     epsilon: float
     centred: bool
+    groups: int = 1
+    """Equal runs of columns, each normalised by itself."""
 
 
 @dataclass
@@ -117,13 +121,20 @@ class Softmax(Step):
     """Along each row."""
 
 
-@dataclass
-class Rotate(Step):
-    """Turn adjacent pairs in the first `turned` values of each head by the row's position."""
+class Rotary(NamedTuple):
+    """Rotary positions: pairs among the first `turned` values of each head turn with position."""
 
     head_size: int
     turned: int
     base: float
+    halves: bool = False
+    """Whether partners are half a head apart, rather than neighbours."""
+
+
+@dataclass
+class Rotate(Step):
+    rotary: Rotary
+    places: Places | None
 
 
 @dataclass
@@ -133,6 +144,24 @@ class Attend(Step):
     head_size: int
     scale: float
     origin: int | None = None
+    causal: bool = False
+
+
+@dataclass
+class Remember(Step):
+    """Write keys and values to a cache. The result holds nothing, but can be waited for."""
+
+    memory: Memory
+    places: Places
+
+
+@dataclass
+class Recall(Step):
+    """Queries attend to a cache, after any `Remember` that is their second source."""
+
+    memory: Memory
+    places: Places
+    scale: float
 
 
 _serials = itertools.count()
@@ -155,6 +184,10 @@ class Tensor:
     @property
     def rows(self) -> int:
         return sum(self.segments)
+
+    @property
+    def has_values(self) -> bool:
+        return not isinstance(self.step, Remember)
 
     def then(self, step: Step, *others: Tensor) -> Tensor:
         """The result of a step that keeps the shape."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 
 from speechenc.engines import ops
-from speechenc.engines.tensor import Segments, Tensor
+from speechenc.engines.tensor import Rotary, Segments, Tensor
 from speechenc.models.family import Layer
 from speechenc.models.parameters import Parameters
 
@@ -25,8 +25,7 @@ class BlockShape:
     may_join_kv: bool = False
     """Whether some files hold the key and value matrices as one."""
     activation: Transform = ops.gelu
-    rotate: Transform | None = None
-    """Applied to queries and keys."""
+    rotary: Rotary | None = None
     attention_window: int | None = None
     """Frames attend only within consecutive windows of this length."""
 
@@ -58,8 +57,8 @@ class SelfAttention:
         if window:
             joined = joined.regrouped(cut(x.segments, window))
         queries, keys, values = joined.split(x.width, x.width, x.width)
-        if rotate := self.shape.rotate:
-            queries, keys = rotate(queries), rotate(keys)
+        if rotary := self.shape.rotary:
+            queries, keys = ops.rope(queries, rotary), ops.rope(keys, rotary)
         if self.positions:
             queries, relative = self.positions(queries)
         mixed = ops.attention(queries, keys, values, self.head_size, relative)

@@ -25,7 +25,7 @@ KEYS = 128
 QUERIES = 48
 """Of one task: a whole number of tiles."""
 
-_NEVER = -1e30  # A score that loses to any real one, and can still be subtracted.
+NEVER = -1e30  # A score that loses to any real one, and can still be subtracted.
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ class _Task:
             for column in range(0, self.width, code.lanes):
                 (self.mixed.row(row) + column).store(code.filled(0.0))
             self.totals.row(row).store(code.filled(0.0))
-            (self.peaks + row).store(code.value(_NEVER, F32))
+            (self.peaks + row).store(code.value(NEVER, F32))
 
     def pack(self, queries: Pointer, scale: Value) -> Pointer:
         """Queries as input blocks, scaled so that their scores are powers of two."""
@@ -170,14 +170,22 @@ class _Task:
                 target = self.scores.row(row) + key
                 target.store(target.load(lanes) + found)
 
-    def weigh(self, keys: Value) -> None:
+    def hide(self, keys: Value, diagonal: Value | None) -> None:
+        """Mask the block past its keys and, if causal, past `diagonal` for the first query."""
+        code, lanes = self.code, self.code.lanes
+
+        def visible(row: Index) -> Value:
+            return keys if diagonal is None else (diagonal + row + 1).at_least(0).at_most(keys)
+
+        with code.when(visible(0) < KEYS):
+            for row in code.range(0, self.count):
+                for key in code.range(visible(row) // lanes * lanes, KEYS, lanes):
+                    target = self.scores.row(row) + key
+                    target.store(code.first(visible(row) - key).choose(target.load(lanes), NEVER))
+
+    def weigh(self) -> None:
         """Turn the block's scores into weights, and rescale what earlier blocks gave."""
         code, lanes = self.code, self.code.lanes
-        with code.when(keys < KEYS):
-            for row in code.range(0, self.count):
-                for key in code.range(keys // lanes * lanes, KEYS, lanes):
-                    target = self.scores.row(row) + key
-                    target.store(code.first(keys - key).choose(target.load(lanes), _NEVER))
 
         def scores(row: Value) -> list[Value]:
             return [(self.scores.row(row) + key).load(lanes) for key in range(0, KEYS, lanes)]
@@ -221,6 +229,7 @@ def attend(
     heads: Value,
     sharing: Value,
     scale: Value,
+    causal: bool,
     head: Head,
 ) -> None:
     """`sharing` query heads use each key head.
@@ -235,14 +244,15 @@ def attend(
         ours = task.pack(queries.row(first) + column, scale)
         if relative is not None:
             for_distances = task.pack(relative.queries.row(first) + column, scale)
-        for key in code.range(0, keys, KEYS):
+        for key in code.range(0, position + rows if causal else keys, KEYS):
             length = (keys - key).at_most(KEYS)
             panels = packed.row(index // sharing) + (block + key // KEYS) * head.block_bytes
             task.multiply(head.keys, ours, panels, length, task.scores)
             if relative is not None:
                 table = relative.packed.row(index)
                 task.add_relative(relative, for_distances, table, key - position, length)
-            task.weigh(length)
+            task.hide(length, position - key if causal else None)
+            task.weigh()
             task.multiply(
                 head.values, task.weights, panels + head.keys_bytes, head.size, task.mixed, length
             )

@@ -22,6 +22,7 @@ from llvmlite import binding, ir
 from speechenc.engines.kernels.processors import Processor
 from speechenc.engines.kernels.vectors import (
     ADDRESS,
+    F16,
     F32,
     F64,
     I8,
@@ -36,7 +37,7 @@ from speechenc.files import cache_folder, cached, digest
 
 Kernel = Callable[..., None]
 
-_ELEMENTS = {"f": F32, "i": I32, "B": I8}  # By NumPy's letter for the type.
+_ELEMENTS = {"e": F16, "f": F32, "i": I32, "B": I8}  # By NumPy's letter for the type.
 _HEADER_WORDS = 8  # The task counter has a cache line to itself.
 _OWN_OUTPUT = -1
 

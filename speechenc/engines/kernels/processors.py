@@ -7,6 +7,7 @@ from functools import cache
 
 from llvmlite import binding
 
+from speechenc.engines.native import ggml
 from speechenc.errors import DeviceError
 
 
@@ -79,7 +80,7 @@ _MADD_256 = Arithmetic(2, 2, 128, "llvm.x86.avx2.pmadd.wd", accumulates=False)
 _MADD_512 = Arithmetic(2, 2, 128, "llvm.x86.avx512.pmaddw.d.512", accumulates=False)
 _SDOT = Arithmetic(1, 1, 32, "llvm.aarch64.neon.sdot.v4i32.v16i8")
 _SHORTS_AS_FLOATS = Arithmetic(2, 4, 128)
-_AVX2 = ("avx2", "fma")
+_AVX2 = ("avx2", "f16c", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 _X86 = (
@@ -98,9 +99,13 @@ _ARM = (
 def usable_processors() -> list[Processor]:
     """The instruction sets that this machine has, fastest first."""
     machine = platform.machine().lower()
-    known = {"x86_64": _X86, "amd64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(machine, ())
-    present = {"neon": True, **binding.get_host_cpu_features()} if known else {}
-    return [each for each in known if all(map(present.get, each.features))]
+    if machine in ("x86_64", "amd64"):
+        present = binding.get_host_cpu_features()
+        return [each for each in _X86 if all(map(present.get, each.features))]
+    if machine in ("aarch64", "arm64"):
+        # LLVM reports too few of Arm's features, but ggml was compiled for this very processor.
+        return list(_ARM if ggml.ggml_cpu_has_dotprod() else _ARM[1:])
+    return []
 
 
 def find_processor(name: str | None) -> Processor | None:

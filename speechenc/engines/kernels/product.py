@@ -1,5 +1,7 @@
 """Kernel: linear layers and convolutions."""
 
+from dataclasses import dataclass
+
 from speechenc.engines.kernels.epilogue import Epilogue, RowRange
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
@@ -9,7 +11,16 @@ MOST_ROWS = 96
 """Of one task. Its inputs stay in the second-level cache while the weights stream past."""
 
 _CHUNK_BYTES = 20_000  # Of a panel, which stay in the first-level cache for all rows of a task.
+_SWEEP_AHEAD = 4096
 _CACHE_LINE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    height: int
+    """The rows of a tile."""
+    span: int
+    """The columns of a task."""
 
 
 def multiply(
@@ -25,19 +36,21 @@ def multiply(
     taps: Value,
     blocks: Value,
     layout: Layout,
-    span: range,
+    tiling: Tiling,
 ) -> None:
-    """Each task takes one range of rows and one `span` of the columns of a group.
+    """Each task takes one range of rows and one span of the columns of a group.
 
     A group reads `blocks` blocks from each of the `taps` input rows that `table` names.
     """
-    size = layout.weight_block_bytes
-    chunk = max(1, _CHUNK_BYTES // size)
-    sums = code.scratch(F32, len(span), MOST_ROWS)
+    height, span, size = tiling.height, tiling.span, layout.weight_block_bytes
+    # With few rows no weight is used often, and a panel is best read in one sweep.
+    is_sweep = height < TILE_ROWS
+    chunk = blocks if is_sweep else max(1, _CHUNK_BYTES // size)
+    sums = code.scratch(F32, span, MOST_ROWS)
     outputs = epilogue.width // groups
-    spans = (outputs + len(span) - 1) // len(span)
+    spans = (outputs + span - 1) // span
     group_panels = (outputs + layout.panel - 1) // layout.panel
-    fetched = round_up(divide_up(size, MOST_ROWS // TILE_ROWS), _CACHE_LINE)
+    fetched = round_up(divide_up(size, 1 if is_sweep else MOST_ROWS // height), _CACHE_LINE)
 
     def input_row(row: Value, tap: Value) -> Pointer:
         return inputs.row(row) if table is None else inputs.row_or(table.row(row)[tap], zeros)
@@ -52,23 +65,23 @@ def multiply(
         totals: Pointer,
     ) -> None:
         """`length` blocks of one panel, for all rows. The next chunk is fetched meanwhile."""
-        for row in code.range(0, rows.stop - rows.first, TILE_ROWS):
+        for row in code.range(0, rows.stop - rows.first, height):
             # A tile that reaches past the last row repeats it.
-            numbers = [(rows.first + row + n).at_most(rows.stop - 1) for n in range(TILE_ROWS)]
+            numbers = [(rows.first + row + n).at_most(rows.stop - 1) for n in range(height)]
             sources = [input_row(number, tap) + offset for number in numbers]
             for block in code.range(0, length):
                 for line in range(0, fetched, _CACHE_LINE):
-                    (following + ((row // TILE_ROWS * length + block) * fetched + line)).prefetch()
+                    (following + ((row // height * length + block) * fetched + line)).prefetch()
                 parts = [source + block * layout.input_block_bytes for source in sources]
                 multiply_block(code, layout, parts, panel + block * size, totals.row(row))
 
     for task in code.tasks(epilogue.range_count * groups * spans):
         rows = epilogue.row_range(task // (groups * spans))
-        group, start = task // spans % groups, task % spans * len(span)
-        count = (outputs - start).at_most(len(span))
+        group, start = task // spans % groups, task % spans * span
+        count = (outputs - start).at_most(span)
         panels = weights.row(group * group_panels + start // layout.panel)
-        tiles = (rows.stop - rows.first + TILE_ROWS - 1) // TILE_ROWS
-        for index in code.range(0, tiles * TILE_ROWS * len(span), code.lanes):
+        tiles = (rows.stop - rows.first + height - 1) // height
+        for index in code.range(0, tiles * height * span, code.lanes):
             (sums + index).store(code.filled(0.0))
 
         for tap in code.range(0, taps):
@@ -81,6 +94,7 @@ def multiply(
                     following = panel.row(1).unless(
                         column + layout.panel > count - 1, chunks + length * size
                     )
+                    following = panel + _SWEEP_AHEAD if is_sweep else following
                     multiply_chunk(rows, tap, offset, length, panel, following, sums + column)
 
         start = group * outputs + start

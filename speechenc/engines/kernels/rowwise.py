@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from speechenc.engines.kernels.epilogue import Epilogue
 from speechenc.engines.kernels.functions import LOG2_E, exp2
-from speechenc.engines.kernels.vectors import F32, F64, Code, Lanes, Pointer, Value, Variable
+from speechenc.engines.kernels.vectors import F32, F64, Code, Index, Lanes, Pointer, Value, Variable
 
 
 def _row_sum(code: Code, width: Value, term: Callable[[Lanes], Value]) -> Value:
@@ -20,19 +20,30 @@ def copy(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None:
 
 
 def normalise(
-    code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer, epsilon: Value, centred: bool
+    code: Code,
+    *,
+    out: Pointer,
+    epilogue: Epilogue,
+    x: Pointer,
+    epsilon: Value,
+    centred: bool,
+    groups: Value,
 ) -> None:
-    width = epilogue.width
+    width = epilogue.width // groups
     for rows, row in epilogue.shared_rows(code):
-        source = x.row(row)
-        mean = _row_sum(code, width, lambda at: at.load(source)) / width.to(F32) if centred else 0.0
+        for start in code.range(0, epilogue.width, width):
+            source, size = x.row(row) + start, width.to(F32)
+            mean = _row_sum(code, width, lambda at: at.load(source)) / size if centred else 0.0
 
-        def square(at: Lanes) -> Value:
-            deviation = at.load(source) - mean
-            return deviation * deviation
+            def square(at: Lanes) -> Value:
+                deviation = at.load(source) - mean
+                return deviation * deviation
 
-        inverse = 1.0 / (_row_sum(code, width, square) / width.to(F32) + epsilon).sqrt()
-        epilogue.write(out, rows, row, lambda at: (at.load(source) - mean) * inverse)
+            inverse = 1.0 / (_row_sum(code, width, square) / size + epsilon).sqrt()
+            columns = (start, start + width)
+            epilogue.write(
+                out, rows, row, lambda at: (at.load(x.row(row)) - mean) * inverse, columns
+            )
 
 
 def softmax(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None:
@@ -116,15 +127,21 @@ def rotate(
     cosines: Pointer,
     sines: Pointer,
     size: Value,
+    halves: bool,
 ) -> None:
     """The tables are one head wide; a pair's sines are minus and plus. Writes plain floats."""
-    partners = [lane ^ 1 for lane in range(code.lanes)]
+    neighbours, half = [lane ^ 1 for lane in range(code.lanes)], size // 2
+    runs: list[tuple[Index, Index, Index]]
+    runs = [(0, half, half), (half, size, 0 - half)] if halves else [(0, size, 0)]
     for _, row in epilogue.shared_rows(code):
-        for at in code.vectors(0, size):
-            cosine, sine = at.load(cosines.row(row)), at.load(sines.row(row))
-            for head in code.range(0, epilogue.width, size):
-                value = at.load(x.row(row) + head)
-                at.store(out.row(row) + head, value.fma(cosine, value.shuffle(partners) * sine))
+        for start, stop, to_partner in runs:
+            for at in code.vectors(start, stop):
+                cosine, sine = at.load(cosines.row(row)), at.load(sines.row(row))
+                for head in code.range(0, epilogue.width, size):
+                    source = x.row(row) + head
+                    value = at.load(source)
+                    partner = at.load(source + to_partner) if halves else value.shuffle(neighbours)
+                    at.store(out.row(row) + head, value.fma(cosine, partner * sine))
 
 
 def combine_moments(

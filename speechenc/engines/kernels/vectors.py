@@ -17,10 +17,15 @@ from speechenc.engines.kernels.processors import Processor
 
 Type: TypeAlias = Any
 
-F32, F64 = ir.FloatType(), ir.DoubleType()
+F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 ADDRESS = ir.PointerType()
 TYPE_OF_SIZE = {1: I8, 2: I16, 4: F32}
+_FLOAT_BITS = {F16: 16, F32: 32, F64: 64}
+
+
+def _bits(element: Type) -> int:
+    return int(_FLOAT_BITS.get(element) or element.width)
 
 
 def _suffix(kind: Type) -> str:
@@ -36,7 +41,7 @@ class Value:
         self.code, self.raw = code, raw
         self.lanes: int = getattr(raw.type, "count", 0)
         self.element: Type = raw.type.element if self.lanes else raw.type
-        self.is_float = self.element in (F32, F64)
+        self.is_float = self.element in _FLOAT_BITS
 
     def _pair(self, other: Operand) -> tuple[Value, Value]:
         other = self.code.value(other, self.element)
@@ -127,12 +132,11 @@ class Value:
         """Convert each lane: between integers or floats of any width, or integer to float."""
         if element == self.element:
             return self
+        widens = _bits(element) > _bits(self.element)
         if self.is_float:
-            name = "fpext" if element == F64 else "fptrunc"
-        elif element in (F32, F64):
-            name = "sitofp"
+            name = "fpext" if widens else "fptrunc"
         else:
-            name = "sext" if element.width > self.element.width else "trunc"
+            name = "sitofp" if element in _FLOAT_BITS else "sext" if widens else "trunc"
         kind = ir.VectorType(element, self.lanes) if self.lanes else element
         return Value(self.code, getattr(self.code.builder, name)(self.raw, kind))
 
@@ -282,7 +286,7 @@ class Code:
     def value(self, number: Operand, element: Type = I64) -> Value:
         if isinstance(number, Value):
             return number
-        return Value(self, element(float(number) if element in (F32, F64) else number))
+        return Value(self, element(float(number) if element in _FLOAT_BITS else number))
 
     def filled(self, number: float, element: Type = F32) -> Value:
         return self.value(number, element).spread(self.lanes)
@@ -302,8 +306,7 @@ class Code:
         with self.builder.goto_entry_block():
             slot = self.builder.alloca(ir.ArrayType(element, rows * width))
         slot.align, slot.type = 64, ADDRESS
-        size = {F32: 32, F64: 64}.get(element) or element.width
-        return Pointer(Value(self, slot), element, width * size // 8)
+        return Pointer(Value(self, slot), element, width * _bits(element) // 8)
 
     def when(self, condition: Value) -> AbstractContextManager[object]:
         branch: AbstractContextManager[object] = self.builder.if_then(condition.raw)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from speechenc.arrays import Floats
 from speechenc.audio.windows import Windowing
 from speechenc.engines import ops
-from speechenc.engines.tensor import Tensor
+from speechenc.engines.tensor import Rotary, Tensor
 from speechenc.models.dialect import may_be_zero
 from speechenc.models.family import Encoder, Grid, Layer, States
 from speechenc.models.parameters import Parameters
@@ -38,7 +38,7 @@ class Config:
             self.hidden,
             norm_bias=False,
             attention_biases="",
-            rotate=lambda x: ops.rope(x, size, turned, self.rotary_base),
+            rotary=Rotary(size, turned, self.rotary_base),
         )
 
 

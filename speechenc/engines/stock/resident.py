@@ -1,16 +1,42 @@
-"""Weights as ggml tensors on a device: in place for the CPU, copied once for any other."""
+"""Tensors that outlive a graph. Weights stay in place for the CPU, and are copied for others."""
 
 import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.engines.devices import Device
 from speechenc.engines.graph import Arena, upload
+from speechenc.engines.memory import Memory
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.storage import F32, Stored
 from speechenc.engines.weights import Matrix
 from speechenc.errors import DeviceError
 
 _ALIGNMENT = 32
+
+
+def new_buffer(device: Device, node: Node) -> int:
+    kind = ggml.ggml_backend_dev_buffer_type(device.handle)
+    size = ggml.ggml_backend_buft_get_alloc_size(kind, node)
+    if not (buffer := ggml.ggml_backend_buft_alloc_buffer(kind, size)):
+        raise DeviceError(f"{device.name}: out of memory; try a smaller model, or `:q8_0`")
+    return int(buffer)
+
+
+class ResidentMemory:
+    """A cache as one tensor: each row holds a token's keys and then its values."""
+
+    def __init__(self, device: Device, memory: Memory) -> None:
+        self._arena = Arena()
+        self.node = self._arena.leaf(F32.code, (memory.rows, 2 * memory.heads * memory.head_size))
+        self._buffer = new_buffer(device, self.node)
+        ggml.ggml_backend_tensor_alloc(
+            self._buffer, self.node, ggml.ggml_backend_buffer_get_base(self._buffer)
+        )
+        ggml.ggml_backend_buffer_clear(self._buffer, 0)  # A masked row must still be finite.
+
+    def close(self) -> None:
+        ggml.ggml_backend_buffer_free(self._buffer)
+        self._arena.close()
 
 
 class ResidentWeights:
@@ -47,11 +73,7 @@ class ResidentWeights:
                 self._device.handle, data.ctypes.data, data.nbytes, data.nbytes
             )
         else:
-            kind = ggml.ggml_backend_dev_buffer_type(self._device.handle)
-            size = ggml.ggml_backend_buft_get_alloc_size(kind, node)
-            buffer = ggml.ggml_backend_buft_alloc_buffer(kind, size)
-        if not buffer:
-            raise DeviceError(f"{self._device.name}: out of memory for the weights; try `:q8_0`")
+            buffer = new_buffer(self._device, node)
         self._buffers.append(buffer)
         ggml.ggml_backend_buffer_set_usage(buffer, ggml.GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
         ggml.ggml_backend_tensor_alloc(buffer, node, ggml.ggml_backend_buffer_get_base(buffer))

@@ -1,0 +1,106 @@
+"""Kernels for the KV cache. A step has one query per stream, too few for a tiled product.
+
+A pool has a row per head. In it, each token's key and value lie together, padded to whole vectors.
+"""
+
+from functools import reduce
+
+from speechenc.engines.kernels.attention import NEVER
+from speechenc.engines.kernels.functions import LOG2_E, exp2
+from speechenc.engines.kernels.vectors import F32, Code, Lanes, Pointer, Value, Variable
+
+
+def _head_lanes(code: Code, size: range) -> list[Lanes]:
+    lefts = {start: len(size) - start for start in size[:: code.lanes]}
+    return [
+        Lanes(code.value(start), code.first(left) if left < code.lanes else None)
+        for start, left in lefts.items()
+    ]
+
+
+def _sums(vectors: list[Value]) -> Value:
+    """Lane `i` of the result is the sum of the lanes of `vectors[i]`."""
+    lanes = len(vectors)
+    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [
+            first.shuffle(evens, second) + first.shuffle(odds, second) for first, second in pairs
+        ]
+    return vectors[0]
+
+
+def remember(
+    code: Code,
+    *,
+    out: Pointer,
+    keys: Pointer,
+    values: Pointer,
+    writes: Pointer,
+    rows: Value,
+    pool: Pointer,
+    heads: Value,
+    size: range,
+) -> None:
+    """`out` only puts the node before those that read the pool."""
+    parts = _head_lanes(code, size)
+    for head in code.tasks(heads):
+        for row in code.range(0, rows):
+            vectors = [
+                at.load(x.row(row) + head * len(size)) for x in (keys, values) for at in parts
+            ]
+            entry = pool.row(head) + writes[row] * (len(vectors) * code.lanes)
+            for number, vector in enumerate(vectors):
+                (entry + number * code.lanes).store(vector.to(pool.element))
+
+
+def recall(
+    code: Code,
+    *,
+    out: Pointer,
+    queries: Pointer,
+    after: tuple[Pointer, ...],
+    reads: Pointer,
+    streams: Pointer,
+    positions: Pointer,
+    rows: Value,
+    sharing: Value,
+    scale: Value,
+    pool: Pointer,
+    heads: Value,
+    size: range,
+) -> None:
+    """A running softmax, over as many keys at a time as a vector has lanes."""
+    lanes, parts = code.lanes, _head_lanes(code, size)
+    weights = code.scratch(F32, lanes)
+
+    def vectors(entry: Pointer, first: int) -> list[Value]:
+        return [(entry + (first + n) * lanes).load(lanes).to(F32) for n in range(len(parts))]
+
+    for task in code.tasks(heads * rows):
+        head, row = task // rows, task % rows
+        seen, last = reads.row(streams[row]), positions[row]
+        for column in code.range(
+            head * sharing * len(size), (head + 1) * sharing * len(size), len(size)
+        ):
+            query = [at.load(queries.row(row) + column) * (scale * LOG2_E) for at in parts]
+            peak, total = Variable(code.value(NEVER, F32)), Variable(code.filled(0.0))
+            mixed = [Variable(code.filled(0.0)) for _ in parts]
+            for first in code.range(0, last + 1, lanes):
+                numbers = [seen[(first + lane).at_most(last)] for lane in range(lanes)]
+                entries = [pool.row(head) + number * (2 * len(parts) * lanes) for number in numbers]
+                terms = [map(Value.__mul__, query, vectors(entry, 0)) for entry in entries]
+                scores = _sums([reduce(Value.__add__, each) for each in terms])
+                scores = code.first(last + 1 - first).choose(scores, NEVER)
+                highest = scores.max().at_least(peak.value)
+                decay = exp2((peak.value - highest).spread(lanes))
+                weights.store(exp2(scores - highest))
+                peak.value, total.value = highest, total.value.fma(decay, weights.load(lanes))
+                for part in mixed:
+                    part.value *= decay
+                for lane, entry in enumerate(entries):
+                    for part, value in zip(mixed, vectors(entry, len(parts)), strict=True):
+                        part.value = value.fma(weights[lane], part.value)
+            inverse = 1.0 / total.value.sum()
+            for at, part in zip(parts, mixed, strict=True):
+                at.store(out.row(row) + column, part.value * inverse)

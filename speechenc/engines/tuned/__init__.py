@@ -1,0 +1,51 @@
+"""Every step as a CPU kernel, run by ggml as a custom operation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechenc.engines.graph import Graph
+from speechenc.engines.kernels.layout import round_up
+from speechenc.engines.kernels.processors import Precision, Processor
+from speechenc.engines.memory import Memory
+from speechenc.engines.native import Node
+from speechenc.engines.tensor import Tensor
+from speechenc.engines.tuned.attending import Attending
+from speechenc.engines.tuned.launcher import Launcher
+from speechenc.engines.tuned.lowering import Lowering
+from speechenc.engines.tuned.panels import Panels, pack, precision_of
+from speechenc.engines.weights import Matrix
+
+
+class TunedForm:
+    def __init__(self, processor: Processor, threads: int) -> None:
+        self.name = processor.name
+        self._processor, self._threads = processor, threads
+        self._is_exact = True
+        self._panels: dict[Matrix, Panels] = {}
+        self._pools: dict[Memory, NDArray[Any]] = {}
+
+    def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
+        self._is_exact &= precision_of(matrices) is Precision.FLOAT
+        self._panels |= pack(self._processor, matrices, key)
+
+    def allocate(self, memory: Memory) -> None:
+        """Head after head, so that each is read in one sweep. Pages cost nothing until used."""
+        row = 2 * round_up(memory.head_size, self._processor.lanes)
+        kind = np.float32 if self._is_exact else np.float16
+        self._pools[memory] = np.empty((memory.heads, memory.rows * row), kind)
+
+    def release(self, memory: Memory) -> None:
+        self._pools.pop(memory, None)
+
+    def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
+        launcher = Launcher(graph, self._processor, self._threads)
+        precision = Precision.FLOAT if self._is_exact else Precision.BITS_16
+        attending = Attending(launcher, precision, self._pools)
+        return Lowering(launcher, attending, self._panels).lower(outputs)
+
+    def close(self) -> None:
+        self._panels.clear()
+        self._pools.clear()

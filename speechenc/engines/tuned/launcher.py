@@ -1,0 +1,127 @@
+"""Launching kernels as graph nodes, and cutting their work into tasks.
+
+A kernel is not launched until its reader is known. Until then, elementwise steps join its
+epilogue, and a product that reads it gets its rows already quantised.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from speechenc.arrays import Indices
+from speechenc.engines.graph import Graph
+from speechenc.engines.kernels import product, rowwise
+from speechenc.engines.kernels.compiler import Call, Kernel, Rows
+from speechenc.engines.kernels.epilogue import Effect, Epilogue, Target
+from speechenc.engines.kernels.layout import Layout, divide_up, round_up
+from speechenc.engines.kernels.processors import Processor
+from speechenc.engines.kernels.tile import TILE_ROWS
+from speechenc.engines.native import Node
+from speechenc.engines.tensor import Activation, Segments, Tensor
+
+FLOAT = 4
+
+_SPAN = 128  # Columns of one task of a product.
+_TASKS_PER_THREAD = 12  # Enough that the threads finish together.
+_FEWEST_ROWS = 6 * TILE_ROWS  # Of a task, since each task reads its weights anew.
+# Decoding has so few rows that the rest of a full tile would cost more than they do.
+_HEIGHTS = {1: 1, 2: 2, 3: 4, 4: 4, 7: 4, 8: 4}
+
+
+@dataclass(slots=True)
+class Pending:
+    """A kernel that is yet to be launched, and the epilogue that it has gathered."""
+
+    kernel: Kernel
+    arguments: dict[str, Any]
+    effects: tuple[tuple[Effect | Activation, object], ...] = ()
+    segments: Segments | None = None
+    """Set when an effect differs from one segment to the next."""
+
+    def then(self, effect: Effect | Activation, operand: object = None) -> "Pending":
+        effects = (*self.effects, (effect, operand))
+        return Pending(self.kernel, self.arguments, effects, self.segments)
+
+
+class Launcher:
+    def __init__(self, graph: Graph, processor: Processor, threads: int) -> None:
+        self.graph, self.processor, self._threads = graph, processor, threads
+        self.made: dict[Tensor, Rows | Pending] = {}
+
+    def pending(self, tensor: Tensor) -> Pending:
+        made = self.made[tensor]
+        return made if isinstance(made, Pending) else Pending(rowwise.copy, {"x": made})
+
+    def floats(self, tensor: Tensor) -> Rows:
+        made = self.made[tensor]
+        if isinstance(made, Pending):
+            made = self.made[tensor] = self.finish(made, tensor.segments, tensor.width)
+        return made
+
+    def whole(self, tensor: Tensor) -> Node:
+        """A node that holds just this tensor."""
+        rows = self.floats(tensor)
+        if rows.stride != tensor.width * FLOAT:
+            rows = self.finish(self.pending(tensor), tensor.segments, tensor.width)
+        return rows.node
+
+    def launch(
+        self, kernel: Kernel, rows: int, stride: int, element: str = "f", /, **arguments: object
+    ) -> Rows:
+        call = Call(self.processor, kernel, {"out": Rows(None, stride, element), **arguments})
+        return Rows(self.graph.custom(call, rows, stride), stride, element)
+
+    def finish(
+        self,
+        pending: Pending,
+        segments: Segments,
+        width: int,
+        target: Target | Layout = Target.FLOATS,
+    ) -> Rows:
+        arguments, rows, spans = pending.arguments, sum(segments), 1
+        block, stride, element = 1, width * FLOAT, "f"
+        if isinstance(target, Layout):
+            block, stride, element = (
+                target.block,
+                target.blocks(width) * target.input_block_bytes,
+                "B",
+            )
+        if pending.kernel is product.multiply:
+            tiling = _tiling(math.lcm(self.processor.panel, block), _HEIGHTS.get(rows, TILE_ROWS))
+            arguments, spans = dict(arguments, tiling=tiling), divide_up(width, tiling.span)
+        if target is Target.MOMENTS:
+            # Sums depend on where they are cut, so the cuts must not depend on the batch.
+            ranges = row_ranges(segments, product.MOST_ROWS)
+            rows = 2 * len(ranges)
+        else:
+            ranges = row_ranges(pending.segments or (rows,), _task_rows(rows, spans, self._threads))
+        epilogue = Epilogue._make((ranges, len(ranges), width, pending.effects, target))
+        return self.launch(pending.kernel, rows, stride, element, epilogue=epilogue, **arguments)
+
+
+@cache
+def _tiling(unit: int, height: int) -> product.Tiling:
+    """A span is a whole number of panels, and of the blocks that its results are stored in."""
+    span = max(1, _SPAN // unit) * unit if height == TILE_ROWS else unit
+    return product.Tiling(height, span)
+
+
+@lru_cache(maxsize=64)
+def _task_rows(rows: int, spans: int, threads: int) -> int:
+    wanted = divide_up(threads * _TASKS_PER_THREAD, spans)
+    count = max(divide_up(rows, product.MOST_ROWS), min(wanted, rows // _FEWEST_ROWS))
+    return round_up(divide_up(rows, count), TILE_ROWS)
+
+
+@lru_cache(maxsize=32)
+def row_ranges(segments: Segments, most: int) -> Indices:
+    """Cut each segment into ranges: first row, stop, segment."""
+    ranges, start = [], 0
+    for segment, length in enumerate(segments):
+        stop = start + length
+        ranges += [(first, min(first + most, stop), segment) for first in range(start, stop, most)]
+        start = stop
+    return np.array(ranges, np.int32)

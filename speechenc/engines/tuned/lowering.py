@@ -1,0 +1,153 @@
+"""Which kernel each step becomes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from speechenc.arrays import Bytes, Indices
+from speechenc.engines import tensor as steps
+from speechenc.engines.kernels import product, rowwise
+from speechenc.engines.kernels.compiler import Kernel, Rows
+from speechenc.engines.kernels.epilogue import Effect, Target
+from speechenc.engines.kernels.layout import Layout, divide_up
+from speechenc.engines.native import Node
+from speechenc.engines.tensor import Tensor, ancestry
+from speechenc.engines.tuned.attending import Attending
+from speechenc.engines.tuned.launcher import FLOAT, Launcher, Pending
+from speechenc.engines.tuned.panels import Panels
+from speechenc.engines.weights import Matrix
+
+_CHEAP_DEPTH = 32  # A product this shallow is quicker to redo than to store and read back.
+
+
+class Lowering:
+    def __init__(
+        self, launcher: Launcher, attending: Attending, panels: Mapping[Matrix, Panels]
+    ) -> None:
+        self._launcher, self._attending, self._panels = launcher, attending, panels
+
+    def lower(self, outputs: Sequence[Tensor]) -> list[Node]:
+        launcher, tensors = self._launcher, ancestry(outputs)
+        readers = Counter([*outputs, *(source for each in tensors for source in each.sources)])
+        for tensor in tensors:
+            launcher.made[tensor] = self._translate(tensor, *tensor.sources)
+            if readers[tensor] > 1:
+                launcher.floats(tensor)
+        return [launcher.whole(output) for output in outputs]
+
+    def _translate(self, tensor: Tensor, *sources: Tensor) -> Rows | Pending:
+        launcher, stride = self._launcher, tensor.width * FLOAT
+        floats, x = launcher.floats, sources[0] if sources else tensor
+        match tensor.step:
+            case steps.Add(operand) | steps.Multiply(operand) as step:
+                effect = Effect.ADD if isinstance(step, steps.Add) else Effect.MULTIPLY
+                if operand is not None:
+                    return launcher.pending(x).then(effect, operand)
+                other, x = sources[:: 1 if isinstance(launcher.made[sources[1]], Pending) else -1]
+                return launcher.pending(x).then(effect, floats(other))
+            case steps.Product(matrix, table):
+                return self._product(x, matrix, table)
+            case steps.Activate(function):
+                return launcher.pending(x).then(function)
+            case steps.NormaliseRows(epsilon, centred, groups):
+                return Pending(
+                    rowwise.normalise,
+                    dict(x=floats(x), epsilon=epsilon, centred=centred, groups=groups),
+                )
+            case steps.Columns(start):
+                rows = floats(x)
+                return Rows(rows.node, rows.stride, offset=rows.offset + start * FLOAT)
+            case steps.Attend() as step:
+                return self._attending.attend(step, *sources)
+            case steps.Rotate() as step:
+                return self._attending.rotate(step, x)
+            case steps.Remember() as step:
+                return self._attending.remember(step, *sources)
+            case steps.Recall() as step:
+                return self._attending.recall(step, *sources)
+            case steps.Regroup():
+                return launcher.made[x]
+            case steps.Input():
+                return Rows(launcher.graph.input(tensor), stride)
+            case steps.Constant(values):
+                return Rows(launcher.graph.constant(values), stride)
+            case steps.NormaliseSegments() as step:
+                return self._normalise_segments(x, step)
+            case steps.Softmax():
+                return Pending(rowwise.softmax, dict(x=floats(x)))
+            case steps.WeightedSum(table, weights):
+                found = dict(x=floats(x), zeros=_zeros(stride), table=table, weights=weights)
+                return Pending(rowwise.weighted_sum, dict(found, taps=range(len(weights))))
+            case steps.Lookup(table):
+                found = dict(x=floats(x), zeros=_zeros(stride), table=table, taps=table.shape[1])
+                return self._plain(tensor, rowwise.lookup, **found, is_column=x.width == 1)
+            case steps.Join():
+                parts = tuple((floats(source), source.width) for source in sources)
+                return self._plain(tensor, rowwise.join, parts=parts)
+        raise NotImplementedError(tensor.step)
+
+    def _plain(self, tensor: Tensor, kernel: Kernel, **arguments: object) -> Rows:
+        """Launch a kernel that takes no effects."""
+        return self._launcher.finish(Pending(kernel, arguments), tensor.segments, tensor.width)
+
+    def _product(self, x: Tensor, matrix: Matrix, table: Indices | None) -> Pending:
+        panels = self._panels[matrix]
+        inputs = self._blocks(x, panels.layout, matrix.groups)
+        arguments = dict(
+            inputs=inputs,
+            table=table,
+            zeros=None if table is None else _zeros(inputs.stride),
+            weights=panels.data,
+            groups=matrix.groups,
+            taps=panels.taps,
+            blocks=panels.blocks,
+            layout=panels.layout,
+        )
+        return Pending(product.multiply, arguments)
+
+    def _blocks(self, x: Tensor, layout: Layout, groups: int) -> Rows:
+        """The rows of `x` as a product's input, each group's columns beginning a new block."""
+        launcher = self._launcher
+        if groups > 1:  # Each group's part of a row becomes a row of its own.
+            width = x.width // groups
+            parts = Pending(rowwise.copy, {"x": Rows(launcher.whole(x), width * FLOAT)})
+            packed = launcher.finish(parts, (x.rows * groups,), width, layout)
+            return replace(packed, stride=packed.stride * groups)
+        if launcher.pending(x).arguments.get("groups", 1) > 1:
+            launcher.floats(x)  # Its own groups need not end where blocks do.
+        return launcher.finish(launcher.pending(x), x.segments, x.width, layout)
+
+    def _normalise_segments(self, x: Tensor, step: steps.NormaliseSegments) -> Pending:
+        launcher = self._launcher
+        if not _is_cheap(launcher.pending(x)):
+            launcher.floats(x)
+        source = launcher.pending(x)
+        counts = np.array([divide_up(length, product.MOST_ROWS) for length in x.segments])
+        stops = counts.cumsum()
+        statistics = launcher.launch(
+            rowwise.combine_moments,
+            2 * len(counts),
+            x.width * FLOAT,
+            moments=launcher.finish(source, x.segments, x.width, Target.MOMENTS),
+            bounds=np.stack([stops - counts, stops, x.segments], 1, dtype=np.int32),
+            segments=len(counts),
+            width=x.width,
+            epsilon=step.epsilon,
+            per_column=step.per_column,
+        )
+        return replace(source.then(Effect.STANDARDISE, statistics), segments=x.segments)
+
+
+def _is_cheap(pending: Pending) -> bool:
+    if pending.kernel is not product.multiply or pending.segments:
+        return False
+    sizes = pending.arguments
+    return bool(sizes["taps"] * sizes["blocks"] * sizes["layout"].block <= _CHEAP_DEPTH)
+
+
+@lru_cache(maxsize=16)
+def _zeros(size: int) -> Bytes:
+    return np.zeros(size, np.uint8)
