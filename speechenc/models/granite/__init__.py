@@ -1,0 +1,91 @@
+"""Granite Speech's published sizes, and what transcribe.cpp wants in a file that we write."""
+
+from typing import Any
+
+from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.spectral import hann
+from speechenc.models.dialect import setting
+from speechenc.models.family import Decoder, Extras, Family, Published
+from speechenc.models.granite.decoder import DecoderConfig
+from speechenc.models.granite.dialects import DIALECTS
+from speechenc.models.granite.network import BANK, WINDOW_SIZE, Config, Granite
+from speechenc.models.language_model import LanguageModel
+from speechenc.store.checkpoint import read_json
+from speechenc.store.model_file import ModelFile
+from speechenc.store.vocabulary import read_vocabulary
+
+
+def _tokenizer(source: ModelFile, decoder: DecoderConfig) -> dict[str, Any]:
+    splitter = read_json(source.path / "tokenizer.json").get("pre_tokenizer") or {}
+    keys = {
+        "tokenizer.ggml.model": "gpt2",
+        # Granite 4 brings a pattern of its own; the others use the one built into `ByteLevel`.
+        "tokenizer.ggml.pre": "gpt2" if splitter.get("type") == "ByteLevel" else "granite",
+        "tokenizer.ggml.bos_token_id": decoder.end_token,
+        "tokenizer.ggml.eos_token_id": decoder.end_token,
+        "tokenizer.ggml.add_bos_token": False,
+        "tokenizer.ggml.add_eos_token": False,
+        **read_vocabulary(source.path, decoder.vocabulary),
+    }
+    path = source.path / "chat_template.jinja"
+    template = (
+        path.read_text("utf-8") if path.exists() else setting(source, "tokenizer.chat_template")
+    )
+    if not isinstance(template, str):
+        raise source.error("no chat template, which decides the prompt: add chat_template.jinja")
+    return keys | {"tokenizer.chat_template": template}
+
+
+def _variant(source: ModelFile, is_plus: bool) -> str:
+    """transcribe.cpp picks its instruction by this. That of 4.0 is the one that all understand."""
+    if is_plus:
+        return "granite-speech-4.1-2b-plus"
+    punctuating = "granite-speech-4.1-2b"  # Only its name tells it from 4.0.
+    return punctuating if punctuating in str(source.path.resolve()) else "granite-4.0-1b-speech"
+
+
+def _extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras:
+    is_plus = bool(config.tapped)
+    return Extras(
+        {
+            "stt.variant": _variant(source, is_plus),
+            "stt.capability.lang_detect": False,
+            "stt.capability.translate": not is_plus,
+            "stt.capability.word_timestamps": is_plus,
+            "stt.capability.speaker_diarization": is_plus,
+            "stt.granite.projector.max_pos_emb": 2048,
+            "stt.granite.projector.position_embedding_type": "absolute",
+            "stt.frontend.type": "mel",
+            "stt.frontend.window": "hann_periodic",
+            "stt.frontend.normalize": "per_utterance",
+            "stt.frontend.pad_mode": "reflect",
+            "stt.frontend.center": True,
+            "stt.frontend.mel_norm": "htk",
+            "stt.frontend.dither": 0.0,
+            "stt.frontend.pre_emphasis": 0.0,
+            "stt.frontend.f_min": 0.0,
+            "stt.frontend.f_max": SAMPLE_RATE / 2,
+            **_tokenizer(source, decoder),
+        },
+        {"frontend.mel_filterbank": BANK.filters, "frontend.window": hann(WINDOW_SIZE)},
+    )
+
+
+FAMILY = Family(
+    "granite",
+    Config,
+    Granite,
+    dialects=DIALECTS,
+    catalogue={
+        name: Published(f"ibm-granite/{name}", config)
+        for name, config in {
+            "granite-4.0-1b-speech": Config(),
+            "granite-speech-4.1-2b": Config(),
+            "granite-speech-4.1-2b-plus": Config(tapped=(3,)),
+            "granite-speech-3.3-2b": Config(symbols=256),
+            "granite-speech-3.3-8b": Config(symbols=256, output_width=4096),
+        }.items()
+    },
+    decoder=Decoder(DecoderConfig, LanguageModel),
+    extras=_extras,
+)
