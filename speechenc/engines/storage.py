@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
@@ -97,6 +98,11 @@ class Stored:
         if math.prod(shape) != math.prod(self.shape):
             raise ValueError(f"cannot reshape {self.shape} to {shape}")
         return replace(self, shape=shape)
+
+    def rows(self, numbers: Sequence[int]) -> Floats:
+        """Some rows of a matrix, such as the embeddings of tokens."""
+        data = self.data.reshape(self.shape[0], -1).take(numbers, 0).reshape(-1)
+        return Stored(self.type, (len(numbers), self.shape[1]), data).floats()
 
     def part(self, start: int, stop: int) -> Self:
         """A range of the first axis."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from speechenc.errors import UsageError
-from speechenc.models import moonshine, wav2vec2
+from speechenc.models import granite, moonshine, wav2vec2
 from speechenc.models.dialect import Dialect, setting
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
 from speechenc.store.model_file import ARCHITECTURE, ModelFile
 
 FAMILIES = (
+    granite.FAMILY,
     moonshine.FAMILY,
     wav2vec2.FAMILY,
 )

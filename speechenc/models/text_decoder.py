@@ -1,10 +1,12 @@
 """The decoder that attends to an encoder's frames: that of Moonshine, Whisper and SeamlessM4T."""
 
-from speechenc.arrays import Floats
+from collections.abc import Sequence
+
+from speechenc.arrays import Floats, Indices
 from speechenc.engines import ops
 from speechenc.engines.tensor import Tensor
-from speechenc.engines.weights import Matrix
 from speechenc.models.parameters import Parameters
+from speechenc.models.streams import Past
 from speechenc.models.transformer import BlockShape, FeedForward, SelfAttention
 
 
@@ -20,9 +22,15 @@ class CrossAttention:
         )
         self.out = parameters.linear("out", width, width, "out" in biased)
 
-    def __call__(self, x: Tensor, source: Tensor) -> Tensor:
-        keys, values = ops.linear(source, self.key_value).split(x.width, x.width)
-        mixed = ops.attention(ops.linear(x, self.query), keys, values, self.head_size)
+    def keys_and_values(self, source: Tensor) -> tuple[Tensor, Tensor]:
+        keys, values = ops.linear(source, self.key_value).split(*[self.out.inputs] * 2)
+        return keys, values
+
+    def __call__(self, x: Tensor, source: Tensor | Past) -> Tensor:
+        queries = ops.linear(x, self.query)
+        if isinstance(source, Past):
+            return ops.linear(source.attend_to_source(queries), self.out)
+        mixed = ops.attention(queries, *self.keys_and_values(source), self.head_size)
         return ops.linear(mixed, self.out)
 
 
@@ -37,6 +45,11 @@ class DecoderBlock:
         self.feed_forward = FeedForward(
             shape.width, shape.hidden, shape.activation, parameters / "ffn", gated
         )
+
+    def __call__(self, x: Tensor, past: Past) -> Tensor:
+        x = x + self.self_attention(ops.layer_norm(x, self.norms["self"]), past)
+        x = x + self.cross_attention(ops.layer_norm(x, self.norms["cross"]), past)
+        return x + self.feed_forward(ops.layer_norm(x, self.norms["ffn"]))
 
 
 class TextDecoder:
@@ -53,7 +66,23 @@ class TextDecoder:
     ) -> None:
         """`positions` are added to the scaled token embeddings, which are also the output head."""
         decoder = parameters / "dec"
+        self.depth, self.key_heads, self.head_size = layers, shape.heads, shape.head_size
         self.positions, self.embedding_scale = positions, embedding_scale
-        self.head: Matrix = decoder.linear("token_embd", vocabulary, shape.width, bias=False)
+        self.head = decoder.linear("token_embd", vocabulary, shape.width, bias=False)
         self.blocks = [DecoderBlock(shape, decoder / "blocks" / n, gated) for n in range(layers)]
         self.final_norm = decoder.norm("final_norm", shape.width, shape.epsilon, shape.norm_bias)
+
+    def embed(self, tokens: Sequence[int], positions: Indices) -> Floats:
+        rows = self.head.parts[0].rows(tokens) * self.embedding_scale
+        return rows if self.positions is None else rows + self.positions[positions]
+
+    def source_keys(self, frames: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [block.cross_attention.keys_and_values(frames) for block in self.blocks]
+
+    def forward(self, x: Tensor, pasts: Sequence[Past]) -> Tensor:
+        for block, past in zip(self.blocks, pasts, strict=True):
+            x = block(x, past)
+        return x
+
+    def logits(self, x: Tensor) -> Tensor:
+        return ops.linear(ops.layer_norm(x, self.final_norm), self.head)

@@ -7,6 +7,7 @@ from speechenc.engines import ops
 from speechenc.engines.tensor import Rotary, Segments, Tensor
 from speechenc.models.family import Layer
 from speechenc.models.parameters import Parameters
+from speechenc.models.streams import Past
 
 Transform = Callable[[Tensor], Tensor]
 Positions = Callable[[Tensor], tuple[Tensor, ops.Relative]]
@@ -52,13 +53,17 @@ class SelfAttention:
         self.qkv = parameters.stack(sizes, width, biased - {"out"})
         self.out = parameters.linear("out", width, width, "out" in biased)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, past: Past | None = None) -> Tensor:
         joined, window, relative = ops.linear(x, self.qkv), self.shape.attention_window, None
         if window:
             joined = joined.regrouped(cut(x.segments, window))
         queries, keys, values = joined.split(x.width, x.width, x.width)
         if rotary := self.shape.rotary:
-            queries, keys = ops.rope(queries, rotary), ops.rope(keys, rotary)
+            queries, keys = (
+                ops.rope(y, rotary, past.places if past else None) for y in (queries, keys)
+            )
+        if past:
+            return ops.linear(past.attend(queries, keys, values), self.out)
         if self.positions:
             queries, relative = self.positions(queries)
         mixed = ops.attention(queries, keys, values, self.head_size, relative)

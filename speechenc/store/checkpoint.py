@@ -12,6 +12,7 @@ from speechenc.store.model_file import ModelFile
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 """In order of preference. Either may be in shards, listed by `<name>.index.json`."""
+ADAPTER_FILE = "adapter_model.safetensors"
 
 _SETTINGS = {
     "config.json": "",
@@ -60,7 +61,7 @@ def shard_names(index: Path, prefixes: tuple[str, ...] = ("",)) -> list[str]:
     return sorted({Path(file).name for name, file in places.items() if name.startswith(prefixes)})
 
 
-def _read_safetensors(path: Path) -> dict[str, Stored]:
+def read_safetensors(path: Path) -> dict[str, Stored]:
     from safetensors import SafetensorError, safe_open
 
     cursor = Cursor(path)
@@ -93,6 +94,6 @@ def read_checkpoint(folder: Path) -> ModelFile:
 
     checkpoint = read_settings(folder)
     for path in _weight_paths(folder):
-        read = _read_safetensors if path.suffix == ".safetensors" else read_pickled
+        read = read_safetensors if path.suffix == ".safetensors" else read_pickled
         checkpoint.tensors.update(read(path))
     return checkpoint

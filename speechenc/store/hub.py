@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from speechenc.errors import ModelError, OutputError
-from speechenc.store.checkpoint import WEIGHT_FILES, read_settings, shard_names
+from speechenc.store.checkpoint import ADAPTER_FILE, WEIGHT_FILES, read_settings, shard_names
 from speechenc.store.model_file import ModelFile
 
 
@@ -65,7 +65,7 @@ def download_checkpoint(repository: str, wanted: Callable[[ModelFile], tuple[str
                 snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns="*/*")
             )
 
-    folder = fetch("*.json", "merges.txt", "*.jinja")
+    folder = fetch("*.json", "merges.txt", "*.jinja", ADAPTER_FILE)
     if not (folder / "config.json").exists():
         raise ModelError(
             f"{repository}: not a checkpoint; name a file, as in {repository}/FILE.gguf"

@@ -1,0 +1,149 @@
+"""The one decoding loop: greedy, sampled or beam search, over a batch of requests."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+
+from speechenc.arrays import Floats
+
+# A phrase must come round this often, and fill this many tokens, before it counts as a loop.
+_LEAST_REPEATS, _LEAST_LOOP, _LONGEST_PHRASE = 4, 32, 40
+
+
+class Steps(Protocol):
+    """What the search needs of `Streams`."""
+
+    def begin(self, prompts: Sequence[Floats], owners: Sequence[int]) -> Floats: ...
+
+    def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Floats
+    """Embedded."""
+    limit: int
+    """The most tokens to make."""
+    source: int = 0
+    adjust: Callable[[Sequence[int], Floats], None] | None = None
+    """Given the tokens so far, changes the next logits in place."""
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: tuple[int, ...] = ()
+    """Without the end token and, after a loop, with its phrase only once."""
+    log_probabilities: tuple[float, ...] = ()
+    """Of each token, and of any end token."""
+    score: float = 0.0
+    ending: Literal["open", "end", "limit", "loop"] = "open"
+
+    @property
+    def mean_score(self) -> float:
+        return self.score / max(1, len(self.log_probabilities))
+
+
+def looping_tail(tokens: Sequence[int]) -> int:
+    """How many tokens at the end only repeat the phrase before them, or 0 if there is no loop."""
+    for period in range(1, min(_LONGEST_PHRASE, len(tokens) // _LEAST_REPEATS) + 1):
+        tail = max(_LEAST_REPEATS * period, _LEAST_LOOP) - period
+        if tail + period <= len(tokens) and tokens[-tail:] == tokens[-tail - period : -period]:
+            return tail
+    return 0
+
+
+def log_sum_exp(logits: Floats) -> float:
+    peak = float(logits.max())
+    return peak + math.log(np.exp(logits - peak).sum()) if peak > -math.inf else peak
+
+
+class NotFiniteError(ArithmeticError):
+    """The decoder gave a NaN or an infinity."""
+
+
+@dataclass
+class _Beam:
+    """The search for one request. Greedy decoding is a beam of one."""
+
+    request: Request
+    size: int
+    ends: Collection[int]
+    temperature: float
+    live: list[Hypothesis] = field(default_factory=lambda: [Hypothesis()])
+    finished: list[Hypothesis] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # Its own seed makes a sampled result repeatable, and the same in any batch.
+        self._random = np.random.default_rng(0) if self.temperature else None
+
+    def _candidates(self, hypothesis: Hypothesis, logits: Floats) -> Iterator[tuple[int, float]]:
+        if self.request.adjust:
+            self.request.adjust(hypothesis.tokens, logits)
+        total = log_sum_exp(logits)
+        if not math.isfinite(total):
+            raise NotFiniteError
+        if self._random:
+            best = [(logits / self.temperature + self._random.gumbel(size=len(logits))).argmax()]
+        elif self.size == 1:
+            best = [logits.argmax()]
+        else:
+            count = min(len(logits), self.size + len(self.ends))
+            best = list(np.argpartition(logits, -count)[-count:])
+        return (
+            (int(token), float(logits[token]) - total)
+            for token in best
+            if logits[token] > -math.inf
+        )
+
+    def extend(self, logits: Floats) -> list[int]:
+        """Take a row of logits per live hypothesis; return the parent of each new one."""
+        candidates = [
+            (hypothesis.score + chance, parent, token, chance)
+            for parent, hypothesis in enumerate(self.live)
+            for token, chance in self._candidates(hypothesis, logits[parent])
+        ]
+        old, self.live, parents = self.live, [], []
+        for rank, (score, parent, token, chance) in enumerate(sorted(candidates, reverse=True)):
+            tokens, chances = (*old[parent].tokens, token), (*old[parent].log_probabilities, chance)
+            if token in self.ends:
+                ended = Hypothesis(tokens[:-1], chances, score, "end")
+            elif tail := looping_tail(tokens):
+                ended = Hypothesis(tokens[:-tail], chances, score, "loop")
+            elif len(tokens) >= self.request.limit:
+                ended = Hypothesis(tokens, chances, score, "limit")
+            else:
+                if len(self.live) < self.size:
+                    self.live.append(Hypothesis(tokens, chances, score))
+                    parents.append(parent)
+                continue
+            if rank < self.size:
+                self.finished.append(ended)
+        if len(self.finished) >= self.size:
+            self.live, parents = [], []
+        return parents
+
+    def best(self) -> Hypothesis:
+        return max(self.finished, key=lambda each: (each.ending == "end", each.mean_score))
+
+
+def search(
+    steps: Steps,
+    requests: Sequence[Request],
+    ends: Collection[int],
+    beam: int = 1,
+    temperature: float = 0.0,
+) -> list[Hypothesis]:
+    beams = [_Beam(request, beam, ends, temperature) for request in requests]
+    logits = steps.begin([each.prompt for each in requests], [each.source for each in requests])
+    while True:
+        parents, first = [], 0
+        for each in beams:
+            if count := len(each.live):
+                parents += [first + parent for parent in each.extend(logits[first : first + count])]
+                first += count
+        if not parents:
+            return [each.best() for each in beams]
+        logits = steps.advance(parents, [h.tokens[-1] for each in beams for h in each.live])
