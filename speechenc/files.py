@@ -3,7 +3,7 @@
 import mmap
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from speechenc.errors import OutputError
@@ -27,7 +27,7 @@ def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
     except OSError as error:
         raise OutputError(f"{path}: cannot write: {error.strerror or error}") from error
     finally:
-        if draft.exists():
+        with suppress(OSError):  # It has been renamed, or could never be made.
             draft.unlink()
 
 

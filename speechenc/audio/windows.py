@@ -1,12 +1,16 @@
 """Cutting a stream of samples into overlapping windows, in memory that does not grow."""
 
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
+from speechenc.errors import UsageError
+
+_LEAST_CONTEXT = 0.5
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,26 @@ class Windowing:
     """Seconds on each side whose frames are left to the neighbouring windows."""
     one_pass: float = 40
     """Audio up to this long is not cut."""
+
+    def sizes(self) -> tuple[int, int]:
+        """The samples of a window, and of its context on one side."""
+        context = math.ceil(round(self.context * SAMPLE_RATE) / self.alignment) * self.alignment
+        length = round(self.length * SAMPLE_RATE) // self.alignment * self.alignment
+        return max(length, 2 * context + self.alignment), context
+
+    def resized(self, seconds: float) -> "Windowing":
+        """With windows of at most that length, or with 0 none at all."""
+        if not 0 <= seconds < 1e9:
+            raise UsageError(f"--chunk takes seconds, or 0 for one pass, not {seconds:g}")
+        if seconds == 0:
+            return replace(self, one_pass=math.inf)
+        context = min(self.context, max(seconds / 5, _LEAST_CONTEXT))
+        plan = replace(self, length=seconds, context=context, one_pass=seconds)
+        if (least := max(plan.sizes()[0] / SAMPLE_RATE, 1)) > seconds:
+            raise UsageError(
+                f"--chunk {seconds:g} is too short; this model needs {least:g} s or more"
+            )
+        return plan
 
 
 @dataclass(frozen=True)
@@ -35,23 +59,25 @@ class Window:
     def is_whole(self) -> bool:
         return self.is_last and self.keep_from == 0
 
+    @property
+    def kept(self) -> Floats:
+        return self.samples[self.keep_from - self.start : self.keep_to - self.start]
 
-def windows(pieces: Iterable[Floats], plan: Windowing) -> Iterator[Window]:
-    """An empty recording gives one empty window."""
-    context = int(np.ceil(plan.context * SAMPLE_RATE / plan.alignment)) * plan.alignment
-    length = int(plan.length * SAMPLE_RATE) // plan.alignment * plan.alignment
-    held, count, start, keep_from = [np.zeros(0, np.float32)], 0, 0, 0
+
+def windows(pieces: Iterable[Floats], plan: Windowing, shortest: int = 0) -> Iterator[Window]:
+    """The last window reaches back for `shortest` samples. No samples give one empty window."""
+    length, context = plan.sizes()
+    advance, one_pass = length - 2 * context, max(plan.one_pass * SAMPLE_RATE, length)
+    passed = np.zeros(0, np.float32)
+    held, count, start, keep_from = [passed], 0, 0, 0
     for piece in pieces:
         held.append(piece)
         count += len(piece)
-        while count > (length if keep_from else plan.one_pass * SAMPLE_RATE):
+        while count > (length if keep_from else one_pass):
             samples, keep_to = np.concatenate(held), start + length - context
             yield Window(samples[:length], start, keep_from, keep_to, is_last=False)
-            advance = length - 2 * context
-            held, count, start, keep_from = (
-                [samples[advance:]],
-                count - advance,
-                start + advance,
-                keep_to,
-            )
-    yield Window(np.concatenate(held), start, keep_from, start + count, is_last=True)
+            passed, held = samples[:advance], [samples[advance:]]
+            count, start, keep_from = count - advance, start + advance, keep_to
+    back = min(math.ceil(max(shortest - count, 0) / plan.alignment) * plan.alignment, len(passed))
+    samples = np.concatenate([passed[len(passed) - back :], *held])
+    yield Window(samples, start - back, keep_from, start + count, is_last=True)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -59,6 +60,15 @@ def run(arguments: list[str] | None = None) -> int:
 def main() -> NoReturn:
     # Nothing here needs NumPy's own pool, whose idle threads spin on the cores that ggml wants.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Removes any draft.
     status = run()
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        # Left as it is, the interpreter would fail on it again, and loudly.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not status and not isinstance(error, BrokenPipeError):
+            print_error(f"standard output: cannot write: {error.strerror}")
+        status = status or 1
     gc.freeze()  # Spares the interpreter a last collection over everything that was imported.
     sys.exit(status)

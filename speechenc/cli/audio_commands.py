@@ -1,29 +1,20 @@
 """The commands that take audio."""
 
-import sys
+from functools import partial
 from typing import Annotated, get_args
 
 from typer import Option
 
-from speechenc.cli.options import (
-    AttentionChoice,
-    Device,
-    Inputs,
-    ModelName,
-    Output,
-    Quiet,
-    Threads,
-    Timing,
-)
+from speechenc.cli.options import AttentionChoice, AudioRun, ModelName, takes_audio
 from speechenc.tasks.choices import DEFAULT_MODEL, CtcFormat, EmbeddingFormat, OutputType, Pool
 
 _FORMAT = Option("-f", "--format", help="In place of the one that the suffix of -o sets.")
 
 
+@takes_audio
 def encode(
-    inputs: Inputs,
+    options: AudioRun,
     model: ModelName = DEFAULT_MODEL,
-    output: Output = None,
     format: Annotated[EmbeddingFormat | None, _FORMAT] = None,
     layer: Annotated[
         str,
@@ -32,51 +23,38 @@ def encode(
     pool: Annotated[Pool | None, Option(help="Reduce the frames to one vector.")] = None,
     dtype: Annotated[OutputType, Option(help="The type of the values written.")] = "f32",
     attention: AttentionChoice = "windowed",
-    device: Device = "auto",
-    threads: Threads = None,
-    timing: Timing = False,
-    quiet: Quiet = False,
 ) -> int:
     """Turn speech into embeddings."""
     from speechenc.cli.running import Run
-    from speechenc.tasks.jobs import plan_jobs
     from speechenc.tasks.writers.arrays import ARRAY_WRITERS
 
-    plan = plan_jobs(inputs, output, format, get_args(EmbeddingFormat), ("npy", "jsonl"))
-    run = Run(plan, model, device, threads, timing, quiet, attention)
-    write = ARRAY_WRITERS[plan.format]
-    if plan.uses_standard_output and format is None and sys.stdout.isatty():
+    run = Run(options, format, get_args(EmbeddingFormat), ("npy", "jsonl"))
+    write = ARRAY_WRITERS[run.plan.format]
+    if run.is_on_screen and format is None:
         from speechenc.cli.summary import write_summary
 
         write = write_summary
-    return run(
-        lambda path: run.model.encode_stream(path, layer=layer, pool=pool, dtype=dtype), write
-    )
+    task = run.load(model, attention).encode_stream
+    return run(partial(task, layer=layer, pool=pool, dtype=dtype), write)
 
 
+@takes_audio
 def ctc(
-    inputs: Inputs,
+    options: AudioRun,
     model: ModelName = DEFAULT_MODEL,
-    output: Output = None,
     format: Annotated[CtcFormat | None, _FORMAT] = None,
     words: Annotated[
         bool, Option("--words", help="A line per word, with times, in txt and tsv.")
     ] = False,
-    device: Device = "auto",
-    threads: Threads = None,
-    timing: Timing = False,
-    quiet: Quiet = False,
 ) -> int:
     """Read text, word times or log-probabilities (npy, npz) off a CTC head."""
     from speechenc.cli.running import Run
     from speechenc.errors import UsageError
-    from speechenc.tasks.jobs import plan_jobs
     from speechenc.tasks.writers.arrays import ARRAY_WRITERS
     from speechenc.tasks.writers.text import text_writers
 
-    plan = plan_jobs(inputs, output, format, get_args(CtcFormat), ("txt", "txt"))
-    writers = text_writers(words)
-    if words and plan.format not in writers:
-        raise UsageError(f"{plan.format} holds log-probabilities, not --words")
-    run = Run(plan, model, device, threads, timing, quiet)
-    return run(run.model.ctc_stream, (ARRAY_WRITERS | writers)[plan.format])
+    run = Run(options, format, get_args(CtcFormat), ("txt", "txt"))
+    writers, chosen = text_writers(words), run.plan.format
+    if words and chosen not in writers:
+        raise UsageError(f"{chosen} holds log-probabilities, not --words")
+    return run(run.load(model).ctc_stream, (ARRAY_WRITERS | writers)[chosen], plots_ctc=True)

@@ -5,16 +5,30 @@ import os
 import sys
 
 
-def print_error(error: object) -> None:
+def printable(text: object) -> str:
     """One line, even if a file's name holds a line break or an escape sequence."""
-    line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(error))
-    print(f"error: {line}", file=sys.stderr)
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+
+
+def print_error(error: object) -> None:
+    print(f"error: {printable(error)}", file=sys.stderr)
+
+
+def note(text: str) -> None:
+    logging.getLogger("speechenc").info(text)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The progress bar stands in for `sys.stderr` while it shows, so look that up each time.
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        print(label + printable(record.getMessage()), file=sys.stderr)
 
 
 def show_notes(quiet: bool) -> None:
     """Route the library's notes, and the hub's progress bars."""
     logger = logging.getLogger("speechenc")
-    logger.handlers = [logging.StreamHandler()]
+    logger.handlers = [_Notes()]
     logger.setLevel(logging.ERROR if quiet else logging.INFO)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if quiet or not sys.stderr.isatty():

@@ -1,9 +1,14 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from speechenc.audio import RawEncoding
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import Attention
 
@@ -11,29 +16,89 @@ MODEL_HELP = (
     "A GGUF, a checkpoint folder, org/repo or a name from `models`; add :TYPE to requantise."
 )
 
-Inputs = Annotated[
-    list[str], Argument(metavar="INPUT...", help="Audio or video files.", show_default=False)
-]
 ModelName = Annotated[str, Option("-m", "--model", metavar="MODEL", help=MODEL_HELP)]
-Output = Annotated[
-    str | None,
-    Option(
-        "-o", "--output", metavar="PATH", help="A file, whose suffix sets the format, or a FOLDER/."
-    ),
-]
-Device = Annotated[
-    str, Option("-d", "--device", metavar="NAME", help="auto, cpu, or a GPU's name.")
-]
-Threads = Annotated[
-    list[str] | None,
-    Option("-t", "--threads", metavar="N", help="CPU threads.", show_default="the usable cores"),
-]
 AttentionChoice = Annotated[
     Attention, Option(help="For Qwen3-ASR: full ignores its 8 s windows, as some runtimes do.")
 ]
-Timing = Annotated[bool, Option("--timing", help="Print the time per stage on standard error.")]
 Quiet = Annotated[bool, Option("-q", "--quiet", help="No progress or notes.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def _audio(metavar: str, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Audio")
+
+
+def _running(*names: str, **settings: Any) -> Any:
+    return Option(*names, **settings, rich_help_panel="Running")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AudioRun:
+    """The options of every command that takes audio."""
+
+    inputs: Annotated[
+        list[str],
+        Argument(
+            metavar="INPUT...",
+            help="Audio or video files, or - for standard input.",
+            show_default=False,
+        ),
+    ]
+    output: Annotated[
+        str | None,
+        Option(
+            "-o",
+            "--output",
+            metavar="PATH",
+            help="A file, whose suffix sets the format, or a FOLDER/.",
+        ),
+    ] = None
+    plot: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw the audio above the model's frames.")
+    ] = None
+    channel: Annotated[
+        str, _audio("N|mix|each", "One, from 0; their mix (default); or a result for each.")
+    ] = "mix"
+    offset: Annotated[
+        float, _audio("S", "Start here. Times stay those of the whole recording.")
+    ] = 0
+    duration: Annotated[float | None, _audio("S", "Take this many seconds.")] = None
+    chunk: Annotated[float | None, _audio("S", "The window for long audio; 0 means one pass.")] = (
+        None
+    )
+    raw: Annotated[
+        RawEncoding | None, _audio("FORMAT", "Headerless PCM: s16le, f32le, mulaw...")
+    ] = None
+    rate: Annotated[int | None, _audio("HZ", "The sample rate of --raw.")] = None
+    channels: Annotated[int | None, _audio("N", "The channels of --raw (default 1).")] = None
+    device: Annotated[
+        str, _running("-d", "--device", metavar="NAME", help="auto, cpu, or a GPU's name.")
+    ] = "auto"
+    threads: Annotated[
+        list[str] | None,
+        _running(
+            "-t", "--threads", metavar="N", help="CPU threads.", show_default="the usable cores"
+        ),
+    ] = None
+    timing: Annotated[
+        bool, _running("--timing", help="Print the time per stage on standard error.")
+    ] = False
+    quiet: Quiet = False
+
+
+def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
+    """Give a command the options of `AudioRun`, which reach it as its first argument."""
+    shared = inspect.signature(AudioRun).parameters
+    own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
+
+    def wrapper(**values: Any) -> int:
+        return command(AudioRun(**{name: values.pop(name) for name in shared}), **values)
+
+    parameters = [*own[1:], *shared.values()]
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
+    return wrapper
 
 
 def cpu_threads(settings: list[str] | None) -> int | None:

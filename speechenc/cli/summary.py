@@ -10,6 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from speechenc.arrays import Floats
+from speechenc.audio.blocks import name_of
+from speechenc.cli.messages import printable
 from speechenc.tasks.results import Embeddings
 from speechenc.tasks.writers import Sink
 
@@ -38,11 +40,12 @@ def write_summary(sink: Sink, pieces: Iterator[Embeddings]) -> None:
         shape[-2] = frames
     shown = values.reshape(len(first.layers), -1, shape[-1])[-1]
 
+    channel = "" if first.channel is None else f", channel {first.channel}"
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim", no_wrap=True)
     table.add_column(overflow="fold")
     rows = {
-        "input": f"{sink.path}, {duration:.2f} s",
+        "input": f"{printable(name_of(sink.path))}{channel}, {duration:.2f} s",
         "model": f"{first.model}, layer {','.join(map(str, first.layers))}",
         "shape": f"{shape} {values.dtype}, "
         + (

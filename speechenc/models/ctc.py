@@ -10,6 +10,12 @@ from speechenc.arrays import Floats, Seconds
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 
 
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(1, keepdims=True)
+    result: Floats = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    return result
+
+
 @dataclass(frozen=True)
 class Word:
     word: str

@@ -1,5 +1,6 @@
 """The names that `import speechenc` offers, beside its errors."""
 
+from speechenc.audio.speech import count_channels
 from speechenc.models.ctc import Word
 from speechenc.tasks.description import describe
 from speechenc.tasks.model import Model, load
@@ -14,6 +15,7 @@ __all__ = [
     "Transcript",
     "Word",
     "convert",
+    "count_channels",
     "describe",
     "load",
 ]

@@ -2,36 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from speechenc.arrays import Floats
-from speechenc.models.ctc import Alphabet, GreedyDecoder, Word
-from speechenc.tasks.results import CtcTranscript, Embeddings, Segment
+from speechenc.models.ctc import Alphabet, GreedyDecoder, Word, log_softmax
+from speechenc.tasks.frames import Step
+from speechenc.tasks.results import CtcTranscript, Segment
 
 PAUSE = 0.6
 """Seconds between words that end a segment."""
 LONGEST_SEGMENT = 30.0
 
 
-def _log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max(1, keepdims=True)
-    result: Floats = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-    return result
-
-
 def _segment(words: list[Word]) -> Segment:
     return Segment(words[0].start, words[-1].end, " ".join(w.word for w in words), tuple(words))
 
 
-def decoded(
-    pieces: Iterable[tuple[Embeddings, bool]], alphabet: Alphabet
-) -> Iterator[CtcTranscript]:
-    """Each piece of logits, marked if it is the last, gives the segments that it completes."""
+def decoded(steps: Iterable[Step], alphabet: Alphabet) -> Iterator[CtcTranscript]:
+    """Each window of logits gives the segments that it completes."""
     decoder = None
     open_words: list[Word] = []
-    for piece, is_last in pieces:
+    for step in steps:
+        piece, is_last = step.frames, step.is_last
         decoder = decoder or GreedyDecoder(alphabet, 1 / piece.frame_rate)
-        log_probabilities, segments = _log_softmax(piece.embeddings), []
+        log_probabilities, segments = log_softmax(piece.embeddings), []
         for word in decoder.feed(log_probabilities, piece.times) + (
             decoder.finish() if is_last else []
         ):
@@ -46,7 +37,9 @@ def decoded(
             segments.append(_segment(open_words))
         yield CtcTranscript(
             model=piece.model,
+            start=piece.start,
             duration=piece.duration,
+            channel=piece.channel,
             window=piece.window,
             segments=tuple(segments),
             log_probabilities=log_probabilities,

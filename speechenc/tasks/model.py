@@ -4,18 +4,18 @@ import os
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self, get_args
+from typing import Self, Unpack, get_args
 
 import numpy as np
 
-from speechenc.audio.decode import Audio, name_of
+from speechenc.audio.blocks import Audio, name_of
 from speechenc.engines.engine import Engine
 from speechenc.errors import OutputError, UsageError
 from speechenc.models.registry import build_network
 from speechenc.tasks.choices import DEFAULT_MODEL, Attention, OutputType, Pool
 from speechenc.tasks.ctc import decoded
 from speechenc.tasks.description import check_serves
-from speechenc.tasks.frames import FramePipeline
+from speechenc.tasks.frames import AudioOptions, FramePipeline
 from speechenc.tasks.layers import LayerChoice, Selection, select_layers
 from speechenc.tasks.pooling import pooled
 from speechenc.tasks.results import CtcTranscript, Embeddings
@@ -46,45 +46,43 @@ class Model:
         self,
         audio: Audio,
         *,
-        sample_rate: int | None = None,
         layer: LayerChoice = "output",
         pool: Pool | None = None,
         dtype: OutputType = "f32",
+        **options: Unpack[AudioOptions],
     ) -> Embeddings:
-        """Embed a file, or an array of samples at `sample_rate`."""
+        """Embed a file, `-` for standard input, or an array of samples at `sample_rate`."""
         return Embeddings.join(
-            self.encode_stream(audio, sample_rate=sample_rate, layer=layer, pool=pool, dtype=dtype)
+            self.encode_stream(audio, layer=layer, pool=pool, dtype=dtype, **options)
         )
 
     def encode_stream(
         self,
         audio: Audio,
         *,
-        sample_rate: int | None = None,
         layer: LayerChoice = "output",
         pool: Pool | None = None,
         dtype: OutputType = "f32",
+        **options: Unpack[AudioOptions],
     ) -> Iterator[Embeddings]:
         """Like `encode`, in pieces as they are ready. Wrong options raise before the first."""
         selection = select_layers(layer, self.network.encoder.depth)
         _check_choice("pool", pool, (None, *get_args(Pool)))
         _check_choice("dtype", dtype, get_args(OutputType))
-        pieces: Iterator[Embeddings] = (p for p, _ in self._frames(audio, sample_rate, selection))
+        pieces: Iterator[Embeddings] = (s.frames for s in self._frames(audio, selection, **options))
         pieces = pooled(pieces, pool) if pool else pieces
         return pieces if dtype == "f32" else (_halved(piece, audio) for piece in pieces)
 
-    def ctc(self, audio: Audio, *, sample_rate: int | None = None) -> CtcTranscript:
+    def ctc(self, audio: Audio, **options: Unpack[AudioOptions]) -> CtcTranscript:
         """Greedy text from the CTC head, with word times and log-probabilities."""
-        return CtcTranscript.join(self.ctc_stream(audio, sample_rate=sample_rate))
+        return CtcTranscript.join(self.ctc_stream(audio, **options))
 
-    def ctc_stream(
-        self, audio: Audio, *, sample_rate: int | None = None
-    ) -> Iterator[CtcTranscript]:
+    def ctc_stream(self, audio: Audio, **options: Unpack[AudioOptions]) -> Iterator[CtcTranscript]:
         """Like `ctc`, in pieces as they are ready."""
         check_serves(self.name, self.network, "ctc")
         alphabet = self.network.encoder.alphabet
         assert alphabet
-        return decoded(self._frames(audio, sample_rate, Selection(("ctc",), False)), alphabet)
+        return decoded(self._frames(audio, Selection(("ctc",), False), **options), alphabet)
 
     def close(self) -> None:
         """Free the threads and memory now, rather than when the model is collected."""
@@ -116,6 +114,6 @@ def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> No
 
 
 def _halved(piece: Embeddings, audio: Audio) -> Embeddings:
-    if np.abs(piece.embeddings).max() > np.finfo(np.float16).max:
+    if np.abs(piece.embeddings).max(initial=0) > np.finfo(np.float16).max:
         raise OutputError(f"{name_of(audio)}: some values are too large for f16; use f32")
     return replace(piece, embeddings=piece.embeddings.astype(np.float16))

@@ -20,7 +20,7 @@ def pooled(pieces: Iterator[Embeddings], pool: Pool) -> Iterator[Embeddings]:
         values = piece.embeddings
         frames, duration = frames + values.shape[-2], duration + piece.duration
         if pool == "max":
-            highest = np.maximum(highest, values.max(-2))
+            highest = np.maximum(highest, values.max(-2, initial=-np.inf))
         else:
             total += values.sum(-2, np.float64)
         if pool == "meanstd":

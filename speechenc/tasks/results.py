@@ -15,8 +15,12 @@ from speechenc.models.family import Layer
 @dataclass(frozen=True, kw_only=True)
 class Result:
     model: str
+    start: float = 0.0
+    """Where it begins in the recording, in seconds."""
     duration: float
     """Seconds of audio."""
+    channel: int | None = None
+    """`None` for the mix."""
     window: float | None
     """Seconds per window if the audio was too long for one pass."""
 

@@ -25,9 +25,10 @@ class Sink:
     """Whether other inputs' results go to the same file."""
 
     def record(self, result: Result, duration: float) -> dict[str, Any]:
-        """The fields that every JSON record begins with."""
+        """The fields that every JSON record begins with, from a result's first piece."""
         identity = {"id": self.id, "path": self.path, "model": result.model}
-        return identity | {"duration": round(duration, 7), "window": result.window}
+        span = {"start": round(result.start, 7), "duration": round(duration, 7)}
+        return identity | span | {"channel": result.channel, "window": result.window}
 
 
 Writer = Callable[[Sink, Iterator[Any]], None]

@@ -65,7 +65,7 @@ def write_npy(sink: Sink, pieces: Iterator[Frames]) -> None:
     _write_npy_header(sink.file, values.dtype, values.shape)
     frames = 0
     for piece in pieces:
-        sink.file.write(np.ascontiguousarray(_values(piece)).data)
+        sink.file.write(np.ascontiguousarray(_values(piece)).ravel().data)
         frames += len(_values(piece))
     sink.file.seek(0)
     _write_npy_header(sink.file, values.dtype, (frames, values.shape[1]))

@@ -14,6 +14,16 @@ _IN_MEMORY = 2**21
 _COPY_BYTES = 2**20
 
 
+def waiting_file(folder: Path | None, in_memory: int = _IN_MEMORY) -> IO[bytes]:
+    """A nameless file that only goes to disk once it is large."""
+    return tempfile.SpooledTemporaryFile(in_memory, dir=str(folder) if folder else None)
+
+
+def copy_whole(file: IO[bytes], target: IO[bytes]) -> None:
+    file.seek(0)
+    shutil.copyfileobj(file, target, _COPY_BYTES)
+
+
 class Spool(ExitStack):
     """Files put all of one layer before the next, so each layer waits in a file of its own."""
 
@@ -31,16 +41,14 @@ class Spool(ExitStack):
         self.shape, self.dtype = tuple(shape), values.dtype
         self._layers = self._layers or [self._new_file(_IN_MEMORY // len(layers)) for _ in layers]
         for file, layer in zip(self._layers, layers, strict=True):
-            file.write(np.ascontiguousarray(layer).data)
+            file.write(np.ascontiguousarray(layer).ravel().data)
 
     def _new_file(self, in_memory: int) -> IO[bytes]:
-        folder = str(self._folder) if self._folder else None
-        return self.enter_context(tempfile.SpooledTemporaryFile(in_memory, dir=folder))
+        return self.enter_context(waiting_file(self._folder, in_memory))
 
     def copy_to(self, target: IO[bytes]) -> None:
         for file in self._layers:
-            file.seek(0)
-            shutil.copyfileobj(file, target, _COPY_BYTES)
+            copy_whole(file, target)
 
     def layers(self) -> Iterator[Iterator[NDArray[Any]]]:
         """For each layer, runs of its frames."""

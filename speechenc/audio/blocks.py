@@ -1,0 +1,60 @@
+"""Recordings as streams of sample blocks, and the blocks of an array."""
+
+import os
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speechenc.arrays import Floats
+from speechenc.errors import AudioError
+
+Audio = str | os.PathLike[str] | NDArray[Any]
+"""A file, `-` for standard input, or samples as `[frames]` or `[frames, channels]`."""
+
+BLOCK_SECONDS = 2
+MOST_CHANNELS = 64
+RATES = range(1000, 4_000_001)
+
+
+@dataclass(frozen=True)
+class Block:
+    samples: Floats
+    """`[frames, channels]`, with full scale at 1."""
+    rate: int
+    start: float
+    """Seconds on the recording's timeline."""
+    recording_end: float | None = None
+    """Where the header says that the recording ends, if it says."""
+
+
+Blocks = Generator[Block, None, None]
+
+
+def name_of(audio: Audio) -> str:
+    if isinstance(audio, np.ndarray):
+        return "the samples"
+    return "standard input" if audio == "-" else os.fspath(audio)
+
+
+def full_scale(samples: NDArray[Any]) -> Floats:
+    if samples.dtype.kind == "f":
+        with np.errstate(over="ignore"):  # What overflows is refused later, as infinite.
+            return samples.astype(np.float32, copy=False)
+    half = 2.0 ** (8 * samples.dtype.itemsize - 1)
+    return samples.astype(np.float32) / half - (samples.dtype.kind == "u")
+
+
+def array_blocks(samples: NDArray[Any], rate: int) -> Blocks:
+    if samples.dtype.kind != "f" and samples.dtype not in (np.uint8, np.int16, np.int32):
+        raise AudioError(f"the samples are {samples.dtype}; give floats, or 8-, 16- or 32-bit PCM")
+    columns = samples[:, None] if samples.ndim == 1 else samples
+    if columns.ndim != 2 or not 0 < columns.shape[1] <= MOST_CHANNELS:
+        raise AudioError(f"the samples have shape {samples.shape}; give [frames, channels]")
+    size = BLOCK_SECONDS * rate
+    for first in range(0, len(columns), size):
+        yield Block(
+            full_scale(columns[first : first + size]), rate, first / rate, len(columns) / rate
+        )
