@@ -79,7 +79,7 @@ def test_frame_count_and_times_equal_those_of_one_pass(any_model, data, rate):
     np.testing.assert_array_equal(cut.times, whole.times)
     assert cut.duration == pytest.approx(whole.duration)
     assert whole.window is None
-    assert (cut.window is not None) == (whole.duration > chunk)
+    assert (cut.window is not None) == (round(16000 * whole.duration) > round(16000 * chunk))
 
 
 def test_default_windows_begin_after_the_longest_single_pass(any_model):

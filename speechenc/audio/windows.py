@@ -36,6 +36,7 @@ class Windowing:
             raise UsageError(f"--chunk takes seconds, or 0 for one pass, not {seconds:g}")
         if seconds == 0:
             return replace(self, one_pass=math.inf)
+        seconds = round(seconds * SAMPLE_RATE) / SAMPLE_RATE
         context = min(self.context, max(seconds / 5, _LEAST_CONTEXT))
         plan = replace(self, length=seconds, context=context, one_pass=seconds)
         if (least := max(plan.sizes()[0] / SAMPLE_RATE, 1)) > seconds:
@@ -67,7 +68,7 @@ class Window:
 def windows(pieces: Iterable[Floats], plan: Windowing, shortest: int = 0) -> Iterator[Window]:
     """The last window reaches back for `shortest` samples. No samples give one empty window."""
     length, context = plan.sizes()
-    advance, one_pass = length - 2 * context, max(plan.one_pass * SAMPLE_RATE, length)
+    advance, one_pass = length - 2 * context, max(np.rint(plan.one_pass * SAMPLE_RATE), length)
     passed = np.zeros(0, np.float32)
     held, count, start, keep_from = [passed], 0, 0, 0
     for piece in pieces:
