@@ -85,7 +85,9 @@ def onnx_runtime(kind, setup):
         warnings.simplefilter("ignore")
         example = reference.features(np.random.default_rng(0).random(48000, np.float32))
         axes = [dict.fromkeys(range(1, example.ndim), torch.export.Dim.AUTO)]
-        program = torch.onnx.export(reference.eval(), (example,), input_names=["x"], dynamic_shapes=axes, verbose=False)
+        program = torch.onnx.export(
+            reference.eval(), (example,), input_names=["x"], dynamic_shapes=axes, verbose=False
+        )
         program.save(path)
 
     path = setup.made("f32.onnx", export)

@@ -7,6 +7,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,24 @@ def test_a_graph_is_built_once_per_shape():
         for clip in (ONES, 5 * ONES, ONES[:2], 7 * ONES[:2]):
             np.testing.assert_array_equal(engine.run("double", forward, [clip])[0][0], 2 * clip)
     assert built == [(3,), (2,)]
+
+
+@pytest.mark.parametrize("kernels", [None, "stock"])
+def test_a_graph_does_not_inherit_the_memory_plan_of_one_as_large(kernels):
+    def chain(x, kept):
+        states = [x]
+        for _ in range(6):
+            states.append(ops.softmax(states[-1]) * 3.0)
+        return [states[kept], states[-1]]
+
+    clip = np.arange(24, dtype=np.float32).reshape(3, 8) / 5
+    expected = [clip]
+    for _ in range(5):
+        expected.append(3 * np.exp(expected[-1]) / np.exp(expected[-1]).sum(1, keepdims=True))
+    with closing(Engine("cpu", 1, kernels)) as engine:
+        for kept in (5, 1, 3):
+            result = engine.run(kept, partial(chain, kept=kept), [clip])[0][0]
+            np.testing.assert_allclose(result, expected[kept], rtol=1e-4)
 
 
 @pytest.mark.parametrize("kernels", [None, "stock"])

@@ -125,7 +125,7 @@ class Engine:
         try:
             tensors = forward(source)
             outputs = self._form.lower(graph, tensors)
-            self._reserve(2 * graph.capacity)  # Each node may bring a weight.
+            self._reserve(graph)
             nodes = graph.expand(outputs, self._capacity)
             if not ggml.ggml_backend_sched_alloc_graph(self._scheduler, nodes):
                 self._free_scheduler()
@@ -141,8 +141,9 @@ class Engine:
         self._program = _Program(key, graph, nodes, graph.inputs[source], shapes)
         return self._program
 
-    def _reserve(self, nodes: int) -> None:
-        """Have a clean scheduler for that many nodes. Keeping one keeps its buffers."""
+    def _reserve(self, graph: Graph) -> None:
+        """Have a clean scheduler with room for the graph. Keeping one keeps its buffers."""
+        nodes = 2 * graph.capacity  # Each node may bring a weight.
         if nodes > self._capacity:
             self._free_scheduler()
             backends = (ctypes.c_void_p * len(self._backends))(*self._backends)
@@ -150,7 +151,10 @@ class Engine:
                 backends, None, len(backends), nodes, False, True
             )
             self._capacity = nodes
+        # ggml would lay out the next graph by the last one's plan if their sizes merely agree,
+        # overlaying tensors that are both in use. Planning for an empty graph makes it forget.
         ggml.ggml_backend_sched_reset(self._scheduler)
+        ggml.ggml_backend_sched_reserve(self._scheduler, graph.expand([], 1))
 
     def _free_scheduler(self) -> None:
         ggml.ggml_backend_sched_free(self._scheduler)

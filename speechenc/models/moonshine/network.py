@@ -52,7 +52,7 @@ class DecoderConfig(Config):
 
 class Moonshine(Encoder):
     shortest = receptive_field(KERNELS, STRIDES)
-    windowing = Windowing(alignment=math.prod(STRIDES))
+    windowing = Windowing(alignment=math.prod(STRIDES), length=12)
 
     def __init__(self, config: Config, parameters: Parameters) -> None:
         width, stem = config.width, parameters / "enc.conv"
