@@ -48,7 +48,8 @@ class TokenNetwork(Protocol):
     key_heads: int
     head_size: int
 
-    def embed(self, tokens: Sequence[int], positions: Indices) -> Floats: ...
+    def embed(self, tokens: Sequence[int], positions: Indices | None = None) -> Floats:
+        """Without `positions`, the tokens begin a stream."""
 
     def source_keys(self, frames: Tensor) -> list[tuple[Tensor, Tensor]]:
         """For each block that has cross-attention, its keys and values."""

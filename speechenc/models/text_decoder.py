@@ -72,9 +72,11 @@ class TextDecoder:
         self.blocks = [DecoderBlock(shape, decoder / "blocks" / n, gated) for n in range(layers)]
         self.final_norm = decoder.norm("final_norm", shape.width, shape.epsilon, shape.norm_bias)
 
-    def embed(self, tokens: Sequence[int], positions: Indices) -> Floats:
+    def embed(self, tokens: Sequence[int], positions: Indices | None = None) -> Floats:
         rows = self.head.parts[0].rows(tokens) * self.embedding_scale
-        return rows if self.positions is None else rows + self.positions[positions]
+        if self.positions is not None:
+            rows += self.positions[slice(len(rows)) if positions is None else positions]
+        return rows
 
     def source_keys(self, frames: Tensor) -> list[tuple[Tensor, Tensor]]:
         return [block.cross_attention.keys_and_values(frames) for block in self.blocks]

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 from speechenc.arrays import Floats
 from speechenc.engines.engine import Engine
@@ -10,6 +12,7 @@ from speechenc.errors import UsageError
 from speechenc.models.ctc import Word
 from speechenc.models.search import Hypothesis, Request, search
 from speechenc.models.streams import Streams, TokenNetwork
+from speechenc.store.model_file import ModelFile
 
 
 @dataclass(frozen=True)
@@ -31,30 +34,41 @@ class Recording:
 @dataclass(frozen=True)
 class Clip:
     frames: Floats
+    """The encoder's output, with any padding."""
     seconds: float
     recording: Recording
 
 
 @dataclass(frozen=True)
-class Span:
-    """Text, with times in seconds from the start of its clip."""
-
+class Segment:
     start: float
     end: float
     text: str
     words: tuple[Word, ...] = ()
 
+    def later_by(self, seconds: float) -> "Segment":
+        def times(span: Segment | Word) -> dict[str, Any]:
+            return {"start": round(span.start + seconds, 3), "end": round(span.end + seconds, 3)}
+
+        words = tuple(replace(word, **times(word)) for word in self.words)
+        return replace(self, words=words, **times(self))
+
 
 @dataclass(frozen=True)
 class Reading:
-    spans: tuple[Span, ...]
+    segments: tuple[Segment, ...]
+    """Timed from the start of the clip."""
     is_sound: bool = True
     """False if the decoder looped or ran out of tokens, so that speech may be missing."""
     stopped_at: float | None = None
     """Where the decoder left off, if that is before the end of the clip."""
 
 
-class Transcriber(ABC):
+Config = TypeVar("Config")
+Network = TypeVar("Network", bound=TokenNetwork)
+
+
+class Transcriber(ABC, Generic[Config, Network]):
     longest: float = 30
     """Seconds of audio that the decoder was trained to read at once."""
     tokens_per_second: float = 20
@@ -62,9 +76,26 @@ class Transcriber(ABC):
     times_words: bool = False
     honours: Collection[str] = ()
     """Which of `language`, `translate` and `prompt` it can follow."""
+    split: str | None = None
+    """How a byte-level tokenizer splits text, for files that do not say."""
 
-    def __init__(self, engine: Engine, network: TokenNetwork) -> None:
-        self.engine, self.network = engine, network
+    def __init__(self, engine: Engine, file: ModelFile, config: Config, network: Network) -> None:
+        from speechenc.models.tokenizer import Tokenizer
+
+        self.engine, self.file, self.config, self.network = engine, file, config, network
+        self.tokenizer = Tokenizer(file, self.split)
+
+    def tokens(self, *parts: str) -> list[int]:
+        """The parts are, in turn, a special token and plain text, of which either may be empty."""
+        numbers = []
+        for index, part in enumerate(parts):
+            if part and index % 2:
+                numbers += self.tokenizer.encode(part)
+            elif part:
+                if (number := self.tokenizer.number(part)) is None:
+                    raise self.file.error(f"its vocabulary lacks the token {part}")
+                numbers.append(number)
+        return numbers
 
     def settle(self, wishes: Wishes) -> Wishes:
         """Raise `UsageError` for what cannot be done, and put the language in its usual form."""
@@ -82,6 +113,11 @@ class Transcriber(ABC):
             raise UsageError("the prompt leaves the model no room to answer; shorten it")
         return min(room, 32 + int(self.tokens_per_second * clip.seconds))
 
+    def streams(
+        self, count: int, length: int, sources: Sequence[Floats] = ()
+    ) -> AbstractContextManager[Streams]:
+        return Streams.opened(self.engine, self.network, sources, count, length)
+
     def decode(
         self,
         requests: Sequence[Request],
@@ -90,13 +126,12 @@ class Transcriber(ABC):
         sources: Sequence[Floats] = (),
     ) -> list[Hypothesis]:
         length = max(len(request.prompt) + request.limit for request in requests)
-        with Streams.opened(
-            self.engine, self.network, sources, len(requests) * beam, length
-        ) as streams:
+        with self.streams(len(requests) * beam, length, sources) as streams:
             return search(streams, requests, ends, beam)
 
-
-def whole_clip(clip: Clip, text: str, hypothesis: Hypothesis) -> Reading:
-    """The reading of a decoder that gives no times."""
-    spans = (Span(0, clip.seconds, text.strip()),) if text.strip() else ()
-    return Reading(spans, is_sound=hypothesis.ending == "end")
+    def whole_clip(self, clip: Clip, hypothesis: Hypothesis, first_token: int = 0) -> Reading:
+        """The reading of a decoder that gives no times."""
+        text = self.tokenizer.decode(hypothesis.tokens[first_token:]).strip()
+        return Reading(
+            (Segment(0, clip.seconds, text),) if text else (), hypothesis.ending == "end"
+        )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from speechenc.arrays import Floats, Seconds
 from speechenc.models.ctc import Word
 from speechenc.models.family import Layer
+from speechenc.models.transcriber import Segment as Segment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +49,6 @@ class Embeddings(Result):
         )
 
 
-@dataclass(frozen=True)
-class Segment:
-    start: float
-    end: float
-    text: str
-    words: tuple[Word, ...] = ()
-
-
 @dataclass(frozen=True, kw_only=True)
 class Transcript(Result):
     segments: tuple[Segment, ...]
@@ -68,6 +61,16 @@ class Transcript(Result):
     @property
     def words(self) -> list[Word]:
         return [word for segment in self.segments for word in segment.words]
+
+    @classmethod
+    def join(cls, pieces: Iterable[Self]) -> Self:
+        parts = list(pieces)
+        return replace(
+            parts[0],
+            segments=tuple(segment for part in parts for segment in part.segments),
+            duration=sum(part.duration for part in parts),
+            language=parts[-1].language,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +85,7 @@ class CtcTranscript(Transcript):
     def join(cls, pieces: Iterable[Self]) -> Self:
         parts = list(pieces)
         return replace(
-            parts[0],
-            segments=tuple(segment for part in parts for segment in part.segments),
+            super().join(parts),
             log_probabilities=np.concatenate([part.log_probabilities for part in parts]),
             times=np.concatenate([part.times for part in parts]),
-            duration=sum(part.duration for part in parts),
         )

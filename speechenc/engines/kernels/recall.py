@@ -1,6 +1,7 @@
 """Kernels for the KV cache. A step has one query per stream, too few for a tiled product.
 
-A pool has a row per head. In it, each token's key and value lie together, padded to whole vectors.
+A pool has a row per head, and in it each token's key and value lie together. Reading whole vectors
+runs over from a key into its value, where the query is zero, and from a value into unused lanes.
 """
 
 from functools import reduce
@@ -8,6 +9,8 @@ from functools import reduce
 from speechenc.engines.kernels.attention import NEVER
 from speechenc.engines.kernels.functions import LOG2_E, exp2
 from speechenc.engines.kernels.vectors import F32, Code, Lanes, Pointer, Value, Variable
+
+_ENTRIES_AHEAD, _HALVES_PER_LINE = 32, 32
 
 
 def _head_lanes(code: Code, size: range) -> list[Lanes]:
@@ -46,12 +49,10 @@ def remember(
     parts = _head_lanes(code, size)
     for head in code.tasks(heads):
         for row in code.range(0, rows):
-            vectors = [
-                at.load(x.row(row) + head * len(size)) for x in (keys, values) for at in parts
-            ]
-            entry = pool.row(head) + writes[row] * (len(vectors) * code.lanes)
-            for number, vector in enumerate(vectors):
-                (entry + number * code.lanes).store(vector.to(pool.element))
+            entry = pool.row(head) + writes[row] * (2 * len(size))
+            for source, target in ((keys, entry), (values, entry + len(size))):
+                for at in parts:
+                    at.store(target, at.load(source.row(row) + head * len(size)).to(pool.element))
 
 
 def recall(
@@ -74,8 +75,8 @@ def recall(
     lanes, parts = code.lanes, _head_lanes(code, size)
     weights = code.scratch(F32, lanes)
 
-    def vectors(entry: Pointer, first: int) -> list[Value]:
-        return [(entry + (first + n) * lanes).load(lanes).to(F32) for n in range(len(parts))]
+    def vectors(start: Pointer) -> list[Value]:
+        return [(start + at.column).load(lanes).to(F32) for at in parts]
 
     for task in code.tasks(heads * rows):
         head, row = task // rows, task % rows
@@ -88,8 +89,11 @@ def recall(
             mixed = [Variable(code.filled(0.0)) for _ in parts]
             for first in code.range(0, last + 1, lanes):
                 numbers = [seen[(first + lane).at_most(last)] for lane in range(lanes)]
-                entries = [pool.row(head) + number * (2 * len(parts) * lanes) for number in numbers]
-                terms = [map(Value.__mul__, query, vectors(entry, 0)) for entry in entries]
+                entries = [pool.row(head) + number * (2 * len(size)) for number in numbers]
+                for entry in entries:
+                    for ahead in range(0, 2 * len(size), _HALVES_PER_LINE):
+                        (entry + (_ENTRIES_AHEAD * 2 * len(size) + ahead)).prefetch()
+                terms = [map(Value.__mul__, query, vectors(entry)) for entry in entries]
                 scores = _sums([reduce(Value.__add__, each) for each in terms])
                 scores = code.first(last + 1 - first).choose(scores, NEVER)
                 highest = scores.max().at_least(peak.value)
@@ -99,7 +103,7 @@ def recall(
                 for part in mixed:
                     part.value *= decay
                 for lane, entry in enumerate(entries):
-                    for part, value in zip(mixed, vectors(entry, len(parts)), strict=True):
+                    for part, value in zip(mixed, vectors(entry + len(size)), strict=True):
                         part.value = value.fma(weights[lane], part.value)
             inverse = 1.0 / total.value.sum()
             for at, part in zip(parts, mixed, strict=True):

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.engines.graph import Graph
-from speechenc.engines.kernels.layout import round_up
 from speechenc.engines.kernels.processors import Precision, Processor
 from speechenc.engines.memory import Memory
 from speechenc.engines.native import Node
@@ -33,9 +32,9 @@ class TunedForm:
 
     def allocate(self, memory: Memory) -> None:
         """Head after head, so that each is read in one sweep. Pages cost nothing until used."""
-        row = 2 * round_up(memory.head_size, self._processor.lanes)
+        size = memory.rows * 2 * memory.head_size + self._processor.lanes
         kind = np.float32 if self._is_exact else np.float16
-        self._pools[memory] = np.empty((memory.heads, memory.rows * row), kind)
+        self._pools[memory] = np.empty((memory.heads, size), kind)
 
     def release(self, memory: Memory) -> None:
         self._pools.pop(memory, None)

@@ -1,0 +1,79 @@
+"""Granite is told what to do with the audio, in one of two chat formats."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from speechenc.errors import UsageError
+from speechenc.models.dialect import setting
+from speechenc.models.granite.decoder import DecoderConfig
+from speechenc.models.language_model import LanguageModel
+from speechenc.models.languages import choose_language, usual_code
+from speechenc.models.search import Request
+from speechenc.models.transcriber import Clip, Reading, Transcriber, Wishes
+
+_TRANSCRIBE = "can you transcribe the speech into a written format?"
+_PUNCTUATE = "transcribe the speech with proper punctuation and capitalization."
+_TARGETS = (
+    "English",
+    "French",
+    "German",
+    "Spanish",
+    "Portuguese",
+    "Japanese",
+    "Italian",
+    "Chinese",
+)
+_SYSTEM = (
+    "Knowledge Cutoff Date: April 2024.\nToday's Date: December 19, 2024.\n"
+    "You are Granite, developed by IBM. You are a helpful AI assistant"
+)
+_ROLE, _ROLE_END, _END = "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"
+
+
+class GraniteTranscriber(Transcriber[DecoderConfig, LanguageModel]):
+    honours = ("language", "translate", "prompt")
+    split = "granite"
+
+    def settle(self, wishes: Wishes) -> Wishes:
+        if wishes.language and not wishes.translate:
+            raise UsageError("Granite takes --language only as the target of --translate")
+        if not wishes.translate:
+            return wishes
+        if wishes.prompt:
+            raise UsageError("Granite's --prompt is its whole instruction; leave out --translate")
+        if setting(self.file, "stt.capability.translate") is False:
+            raise UsageError("this Granite model was not trained to translate")
+        return replace(wishes, language=choose_language(wishes.language or "en", _TARGETS))
+
+    def _instruction(self, wishes: Wishes) -> str:
+        if wishes.translate:
+            return f"translate the speech to {wishes.language}."
+        punctuates = setting(self.file, "stt.variant") == "granite-speech-4.1-2b"
+        return wishes.prompt or (_PUNCTUATE if punctuates else _TRANSCRIBE)
+
+    def _has_roles(self) -> bool:
+        """CrispASR stores no template. There the taps mark `-plus`, and the vocabulary 3.x."""
+        if (template := setting(self.file, "tokenizer.chat_template")) is not None:
+            return _ROLE in str(template)
+        is_plus = bool(setting(self.file, "granite_speech.proj.cat_layers"))
+        return is_plus or 40_000 < self.config.audio_token < 50_000
+
+    def _prompt(self, instruction: str) -> tuple[list[int], list[int]]:
+        """The tokens before the audio, and those after it."""
+        if not self._has_roles():
+            return self.tokens("", "USER: "), self.tokens("", f"{instruction}\n ASSISTANT:")
+        is_plus = self.config.audio_token > 50_000
+        return (
+            self.tokens(_ROLE, "system", _ROLE_END, _SYSTEM, _END, "\n", _ROLE, "user", _ROLE_END),
+            self.tokens("", " " * is_plus + instruction, _END, "\n", _ROLE, "assistant", _ROLE_END),
+        )
+
+    def read(self, clips: Sequence[Clip], wishes: Wishes) -> list[Reading]:
+        before, after = self._prompt(self._instruction(wishes))
+        requests = []
+        for clip in clips:
+            prompt = self.network.around(before, clip.frames, after)
+            requests.append(Request(prompt, self.limit(clip, self.config.context - len(prompt))))
+            clip.recording.language = wishes.language and usual_code(wishes.language)
+        found = self.decode(requests, {self.config.end_token}, wishes.beam)
+        return list(map(self.whole_clip, clips, found))
