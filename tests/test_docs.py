@@ -19,7 +19,9 @@ def test_a_family_is_one_file_and_one_registry_line(monkeypatch, empty_cache):
     exec(python_blocks("adding-a-family.md")[0], names)
     family = names["FAMILY"]
     monkeypatch.setattr(registry, "FAMILIES", (*registry.FAMILIES, family))
-    monkeypatch.setitem(registry.CATALOGUE, "plain-small", (family, family.catalogue["plain-small"]))
+    monkeypatch.setitem(
+        registry.CATALOGUE, "plain-small", (family, family.catalogue["plain-small"])
+    )
     with speechenc.load("random:plain-small:q8_0") as model:
         result = model.encode(voice_like(45 * 16000), sample_rate=16000, layer="all")
     assert result.embeddings.shape == (3, 45 * 50, 64)
