@@ -8,8 +8,14 @@ from speechenc.errors import ModelError
 from speechenc.store.checkpoint import read_json
 
 TOKENS = "tokenizer.ggml.tokens"
+TOKEN_TYPES = "tokenizer.ggml.token_type"
+MERGES = "tokenizer.ggml.merges"
 
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _BYTE = 1, 2, 3, 4, 6
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, BYTE = 1, 2, 3, 4, 6
+
+
+def filler(number: int) -> str:
+    return f"<|unused_{number}|>"
 
 
 def _added_tokens(folder: Path, whole: dict[str, Any]) -> dict[int, dict[str, Any]]:
@@ -30,6 +36,13 @@ def _merges(folder: Path, model: dict[str, Any]) -> list[str]:
 
 def read_vocabulary(folder: Path, size: int) -> dict[str, Any]:
     """Tokens, their types and merges. Numbers below `size` with no token get a filler."""
+    try:
+        return _read_vocabulary(folder, size)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ModelError(f"{folder}: its tokenizer files are malformed: {error}") from error
+
+
+def _read_vocabulary(folder: Path, size: int) -> dict[str, Any]:
     whole = read_json(folder / "tokenizer.json")
     model = whole.get("model", {})
     numbers = model.get("vocab") or read_json(folder / "vocab.json")
@@ -41,15 +54,15 @@ def read_vocabulary(folder: Path, size: int) -> dict[str, Any]:
 
     def kind(number: int) -> int:
         if number not in texts:
-            return _CONTROL
+            return CONTROL
         if texts[number] == model.get("unk_token"):
-            return _UNKNOWN
+            return UNKNOWN
         if number in added:
-            return _CONTROL if added[number].get("special") else _USER_DEFINED
-        return _BYTE if re.fullmatch("<0x[0-9A-F]{2}>", texts[number]) else _NORMAL
+            return CONTROL if added[number].get("special") else USER_DEFINED
+        return BYTE if re.fullmatch("<0x[0-9A-F]{2}>", texts[number]) else NORMAL
 
     return {
-        TOKENS: [texts.get(number, f"<|unused_{number}|>") for number in range(size)],
-        "tokenizer.ggml.token_type": [kind(number) for number in range(size)],
-        "tokenizer.ggml.merges": _merges(folder, model),
+        TOKENS: [texts.get(number, filler(number)) for number in range(size)],
+        TOKEN_TYPES: [kind(number) for number in range(size)],
+        MERGES: _merges(folder, model),
     }

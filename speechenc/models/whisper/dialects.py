@@ -1,0 +1,263 @@
+"""Whisper's names in transcribe.cpp's files, in checkpoints, and in whisper.cpp's files."""
+
+from typing import Any
+
+from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.spectral import MelBank, hann
+from speechenc.engines.storage import Stored
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names, setting
+from speechenc.models.family import Extras
+from speechenc.models.whisper import implied
+from speechenc.models.whisper.network import (
+    FFT_SIZE,
+    FRAMES,
+    HOP,
+    MEL_FRAMES,
+    SAMPLES,
+    SECONDS,
+    Config,
+    DecoderConfig,
+)
+from speechenc.store.model_file import ARCHITECTURE, ModelFile
+from speechenc.store.vocabulary import TOKENS, read_vocabulary
+from speechenc.store.whisper_bin import CONTAINER
+
+
+def _transcribe_cpp_keys(side: str) -> dict[str, str]:
+    keys = {"layers": "n_layers", "width": "d_model", "heads": "n_heads", "hidden": "ffn_dim"}
+    return {field: f"stt.whisper.{side}.{key}" for field, key in keys.items()}
+
+
+TRANSCRIBE_CPP = Dialect(
+    "transcribe.cpp",
+    {ARCHITECTURE: "whisper", "stt.whisper.encoder.n_layers": PRESENT},
+    encoder=Names({**_transcribe_cpp_keys("encoder"), "bands": "stt.whisper.encoder.num_mel_bins"}),
+    decoder=Names(
+        {
+            **_transcribe_cpp_keys("decoder"),
+            "vocabulary": "stt.whisper.decoder.vocab_size",
+            "positions": "stt.whisper.decoder.max_target_positions",
+            "start_token": "stt.whisper.decoder_start_token_id",
+            "end_token": "tokenizer.ggml.eos_token_id",
+            "no_timestamps_token": "stt.whisper.no_timestamps_token_id",
+            "multilingual": "stt.capability.lang_detect",
+            "languages": "general.languages",
+            "suppressed": "stt.whisper.suppress_tokens",
+            "suppressed_first": "stt.whisper.begin_suppress_tokens",
+            "alignment_heads": "speechenc.whisper.alignment_heads",
+        }
+    ),
+    requires={
+        "stt.whisper.encoder.activation": "gelu",
+        "stt.whisper.encoder.max_source_positions": FRAMES,
+        "stt.whisper.decoder.activation": "gelu",
+        "stt.whisper.decoder.tie_word_embeddings": True,
+        "stt.whisper.decoder.scale_embedding": False,
+        "stt.frontend.type": "mel",
+        "stt.frontend.window": "hann_periodic",
+        "stt.frontend.normalize": "whisper_logmel",
+        "stt.frontend.pad_mode": "reflect",
+        "stt.frontend.mel_norm": "slaney",
+        "stt.frontend.sample_rate": SAMPLE_RATE,
+        "stt.frontend.n_fft": FFT_SIZE,
+        "stt.frontend.win_length": FFT_SIZE,
+        "stt.frontend.hop_length": HOP,
+        "stt.frontend.chunk_length": SECONDS,
+        "stt.frontend.n_samples": SAMPLES,
+        "stt.frontend.nb_max_frames": MEL_FRAMES,
+        "stt.frontend.dither": 0.0,
+        "stt.frontend.pre_emphasis": 0.0,
+        "stt.frontend.f_min": 0.0,
+        "stt.frontend.f_max": SAMPLE_RATE / 2,
+        "stt.frontend.center": True,
+    },
+)
+
+
+def _vocabulary(source: ModelFile) -> dict[str, Any]:
+    if source.container == CONTAINER:
+        return implied.vocabulary(source)
+    return read_vocabulary(source.path, setting(source, "vocab_size"))
+
+
+def _token(name: str) -> Key:
+    """The numbers in a fine-tune's settings are often those of another size; its names are not."""
+
+    def number(checkpoint: ModelFile) -> int | None:
+        tokens = _vocabulary(checkpoint)[TOKENS]
+        return tokens.index(name) if name in tokens else None
+
+    return number
+
+
+def _is_multilingual(checkpoint: ModelFile) -> bool:
+    stated = setting(checkpoint, "generation.is_multilingual")
+    return bool(setting(checkpoint, "vocab_size") > 51864 if stated is None else stated)
+
+
+def _languages(checkpoint: ModelFile) -> list[str] | None:
+    if not _is_multilingual(checkpoint):
+        return None
+    tokens = _vocabulary(checkpoint)[TOKENS]
+    slots = tokens[tokens.index("<|startoftranscript|>") + 1 : tokens.index("<|translate|>")]
+    return [token.strip("<|>") for token in slots]
+
+
+def _alignment_heads(checkpoint: ModelFile) -> list[int]:
+    """Distilled models may still list the heads of layers that they no longer have."""
+    pairs = setting(checkpoint, "generation.alignment_heads") or []
+    layers = setting(checkpoint, "decoder_layers")
+    return [number for layer, head in pairs if layer < layers for number in (layer, head)]
+
+
+def _checkpoint_keys(side: str) -> dict[str, str]:
+    return {
+        "layers": f"{side}_layers",
+        "width": "d_model",
+        "heads": f"{side}_attention_heads",
+        "hidden": f"{side}_ffn_dim",
+    }
+
+
+_CHECKPOINT_TENSORS = {
+    "enc": "encoder",
+    "dec": "decoder",
+    "conv.0": "conv1",
+    "conv.1": "conv2",
+    "pos_emb": "embed_positions",
+    "token_embd": "embed_tokens",
+    "final_norm": "layer_norm",
+    "blocks": "layers",
+    "norm_attn": "self_attn_layer_norm",
+    "norm_self": "self_attn_layer_norm",
+    "attn": "self_attn",
+    "norm_cross": "encoder_attn_layer_norm",
+    "cross_attn": "encoder_attn",
+    **{name: f"{name}_proj" for name in ("q", "k", "v", "out")},
+    "norm_ffn": "final_layer_norm",
+    "ffn": "",
+}
+
+CHECKPOINT = Dialect(
+    "checkpoint",
+    {"model_type": "whisper"},
+    encoder=Names(
+        {**_checkpoint_keys("encoder"), "bands": "num_mel_bins"},
+        _CHECKPOINT_TENSORS,
+        prefixes=("model.", ""),
+    ),
+    decoder=Names(
+        {
+            **_checkpoint_keys("decoder"),
+            "vocabulary": "vocab_size",
+            "positions": "max_target_positions",
+            "start_token": _token("<|startoftranscript|>"),
+            "end_token": _token("<|endoftext|>"),
+            "no_timestamps_token": _token("<|notimestamps|>"),
+            "multilingual": _is_multilingual,
+            "languages": _languages,
+            "suppressed": "generation.suppress_tokens|suppress_tokens",
+            "suppressed_first": "generation.begin_suppress_tokens|begin_suppress_tokens",
+            "alignment_heads": _alignment_heads,
+        },
+        _CHECKPOINT_TENSORS,
+        prefixes=("model.", ""),
+    ),
+    requires={
+        "activation_function": "gelu",
+        "max_source_positions": FRAMES,
+        "tie_word_embeddings": True,
+        "scale_embedding": False,
+        "preprocessor.sampling_rate": SAMPLE_RATE,
+        "preprocessor.n_fft": FFT_SIZE,
+        "preprocessor.hop_length": HOP,
+    },
+)
+
+
+def _whisper_cpp_keys(side: str) -> dict[str, Key]:
+    return {
+        "layers": f"n_{side}_layer",
+        "width": f"n_{side}_state",
+        "heads": f"n_{side}_head",
+        "hidden": lambda file: 4 * setting(file, f"n_{side}_state"),
+    }
+
+
+def _flat_biases(file: ModelFile) -> dict[str, Stored]:
+    """Those of the convolutions are stored as columns."""
+    biases = {name: stored for name, stored in file.tensors.items() if name.endswith(".bias")}
+    return {name: Stored.of(stored.floats().ravel()) for name, stored in biases.items()}
+
+
+_WHISPER_CPP_TENSORS = {
+    "enc": "encoder",
+    "dec": "decoder",
+    "conv.0": "conv1",
+    "conv.1": "conv2",
+    "pos_emb.weight": "positional_embedding",
+    "token_embd": "token_embedding",
+    "enc.final_norm": "encoder.ln_post",
+    "dec.final_norm": "decoder.ln",
+    "norm_attn": "attn_ln",
+    "norm_self": "attn_ln",
+    "self_attn": "attn",
+    "norm_cross": "cross_attn_ln",
+    "q": "query",
+    "k": "key",
+    "v": "value",
+    "norm_ffn": "mlp_ln",
+    "ffn.fc1": "mlp.0",
+    "ffn.fc2": "mlp.2",
+}
+
+WHISPER_CPP = Dialect(
+    "whisper.cpp",
+    {"n_audio_state": PRESENT, "tokens": PRESENT},
+    encoder=Names({**_whisper_cpp_keys("audio"), "bands": "n_mels"}, _WHISPER_CPP_TENSORS),
+    decoder=Names(
+        {
+            **_whisper_cpp_keys("text"),
+            "vocabulary": "n_vocab",
+            "positions": "n_text_ctx",
+            "start_token": implied.start_token,
+            "end_token": implied.end_token,
+            "no_timestamps_token": implied.no_timestamps_token,
+            "multilingual": implied.is_multilingual,
+            "languages": lambda f: (
+                implied.language_slots(f) if implied.is_multilingual(f) else None
+            ),
+            "suppressed": implied.suppressed,
+            "suppressed_first": implied.suppressed_first,
+        },
+        _WHISPER_CPP_TENSORS,
+    ),
+    requires={"n_audio_ctx": FRAMES},
+    derive=_flat_biases,
+)
+
+
+def extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras:
+    return Extras(
+        {
+            "stt.variant": "whisper",
+            "stt.capability.translate": decoder.multilingual,
+            "stt.capability.timestamps": True,
+            "stt.translation.target_languages": ["en"] if decoder.multilingual else [],
+            "stt.frontend.num_mels": config.bands,
+            "stt.whisper.sot_token_id": decoder.start_token,
+            "stt.whisper.transcribe_token_id": decoder.transcribe_token,
+            "stt.whisper.translate_token_id": decoder.translate_token,
+            "stt.whisper.prev_sot_token_id": decoder.previous_text_token,
+            "tokenizer.ggml.model": "gpt2",
+            "tokenizer.ggml.pre": "gpt2",
+            "tokenizer.ggml.add_bos_token": False,
+            "tokenizer.ggml.bos_token_id": decoder.end_token,
+            "tokenizer.ggml.padding_token_id": decoder.end_token,
+            **_vocabulary(source),
+        },
+        {
+            "frontend.mel_filterbank": MelBank(config.bands, FFT_SIZE).filters,
+            "frontend.window": hann(FFT_SIZE),
+        },
+    )
