@@ -1,5 +1,7 @@
 """Moonshine's files and published sizes."""
 
+import numpy as np
+
 from speechenc.audio import SAMPLE_RATE
 from speechenc.models.dialect import PRESENT, Dialect, Names
 from speechenc.models.family import Decoder, Extras, Family, Published
@@ -48,6 +50,53 @@ TRANSCRIBE_CPP = Dialect(
         "stt.moonshine.conv_stem.strides": list(STRIDES),
         "stt.moonshine.conv_stem.groupnorm_num_groups": 1,
         "stt.frontend.sample_rate": SAMPLE_RATE,
+    },
+)
+
+
+def _crispasr_keys(side: str) -> dict[str, str]:
+    return {
+        "layers": f"moonshine.{side}.block_count",
+        "width": f"moonshine.{side}.embedding_length",
+        "heads": f"moonshine.{side}.attention.head_count",
+        "hidden": f"moonshine.{side}.feed_forward_length",
+        "rotary_share": f"moonshine.{side}.partial_rotary_factor",
+        "rotary_base": "moonshine.rope.freq_base",
+    }
+
+
+_CRISPASR_TENSORS = {
+    "enc": "encoder",
+    "dec": "decoder",
+    **{f"conv.{number}": f"conv{number + 1}" for number in range(3)},
+    "conv.norm": "groupnorm",
+    "token_embd": "embed_tokens",
+    "blocks": "layers",
+    "norm_attn": "attn_norm",
+    "norm_self": "attn_norm",
+    "self_attn": "attn",
+    "norm_cross": "cross_attn_norm",
+    "out": "o",
+    "norm_ffn": "ffn_norm",
+    "final_norm": "output_norm",
+}
+
+CRISPASR = Dialect(
+    "CrispASR",
+    {ARCHITECTURE: "moonshine", "moonshine.encoder.block_count": PRESENT},
+    encoder=Names(_crispasr_keys("encoder"), _CRISPASR_TENSORS),
+    decoder=Names(
+        {
+            **_crispasr_keys("decoder"),
+            "vocabulary": "moonshine.vocab_size",
+            "start_token": "moonshine.bos_token_id",
+            "end_token": "moonshine.eos_token_id",
+        },
+        _CRISPASR_TENSORS,
+    ),
+    requires={
+        "moonshine.attention.layer_norm_epsilon": float(np.float32(1e-5)),
+        **{f"moonshine.encoder.conv{n}.stride": step for n, step in enumerate(STRIDES, 1)},
     },
 )
 
@@ -148,7 +197,7 @@ FAMILY = Family(
     "moonshine",
     Config,
     Moonshine,
-    dialects=(TRANSCRIBE_CPP, CHECKPOINT),
+    dialects=(TRANSCRIBE_CPP, CRISPASR, CHECKPOINT),
     catalogue={
         "moonshine-tiny": Published("UsefulSensors/moonshine-tiny", Config(6, 288, 8, 1152)),
         "moonshine-base": Published("UsefulSensors/moonshine-base", Config(8, 416, 8, 1664, 0.62)),

@@ -10,6 +10,7 @@ from speechenc.models import character_head
 from speechenc.models.character_head import RANDOM_SYMBOLS
 from speechenc.models.dialect import Dialect, Names, setting
 from speechenc.models.family import Family, Published
+from speechenc.models.wav2vec2.crispasr import CRISPASR
 from speechenc.models.wav2vec2.network import Config, Wav2Vec2
 from speechenc.store.model_file import ARCHITECTURE, ModelFile
 
@@ -115,7 +116,7 @@ FAMILY = Family(
     "wav2vec2",
     Config,
     Wav2Vec2,
-    dialects=(SPEECHENC, CHECKPOINT),
+    dialects=(SPEECHENC, CRISPASR, CHECKPOINT),
     catalogue={
         name: Published(f"facebook/{name}", config)
         for name, config in {
