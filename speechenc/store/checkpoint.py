@@ -57,6 +57,8 @@ def read_settings(folder: Path) -> ModelFile:
 def shard_names(index: Path, prefixes: tuple[str, ...] = ("",)) -> list[str]:
     """The files that hold the tensors whose names start with one of the prefixes."""
     places = read_json(index).get("weight_map", {})
+    if not isinstance(places, dict) or not all(isinstance(f, str) for f in places.values()):
+        raise ModelError(f"{index}: its weight_map is not a table of file names")
     return sorted({Path(file).name for name, file in places.items() if name.startswith(prefixes)})
 
 
@@ -70,7 +72,7 @@ def _read_safetensors(path: Path) -> dict[str, Stored]:
         raise cursor.damaged(str(error)) from error
     header, start, tensors = json.loads(cursor.text("Q")), cursor.position, {}
     for name, entry in header.items():
-        if entry.get("dtype") in _FLOAT_TYPES and all(entry["shape"]):
+        if name != "__metadata__" and entry["dtype"] in _FLOAT_TYPES and all(entry["shape"]):
             cursor.position = start + entry["data_offsets"][0]
             kind = storage_type(entry["dtype"].lower())
             tensors[name] = cursor.tensor(name, kind, tuple(entry["shape"]) or (1,))

@@ -40,6 +40,8 @@ class _Unpickler(pickle.Unpickler):
             return OrderedDict
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             return lambda *fields: _View(*fields[:4])
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda view, *_: view
         if module == "torch" and name in _ITEM_BYTES:
             return name
         raise pickle.UnpicklingError(f"it holds more than tensors ({module}.{name})")

@@ -7,7 +7,13 @@ from speechenc.errors import OutputError
 from speechenc.files import cache_folder
 
 # The folder may be one that the user named, so only what we write there counts.
-_ENTRIES = ("models/*.gguf", "panels/*.bin", "kernels/*/*.o", "filters/*.npy")
+_DIGEST = "[0-9a-f]" * 16
+_ENTRIES = (
+    f"models/*-{'[0-9a-f]' * 8}.*.v[0-9]*.*.gguf",
+    f"panels/*.*.{_DIGEST}.bin",
+    f"kernels/{_DIGEST}/*.o",
+    f"filters/{_DIGEST}.npy",
+)
 _LEFTOVERS = tuple(
     f"{Path(entry).parent}/.*.{end}" for entry in _ENTRIES for end in ("part", "lock")
 )

@@ -46,6 +46,8 @@ def _labels(kind: StorageType) -> dict[str, Any]:
 def _halves(network: Network) -> Iterator[tuple[bool, Any, Parameters]]:
     """Whether it is the decoder, the config, and the tensors, of each network in the file."""
     yield False, network.config, network.parameters
+    if RANDOM_KEY in network.file.metadata:
+        return
     decoder, names = network.family.decoder, network.dialect.decoder
     if decoder and names:
         with blaming(network.file):
@@ -89,11 +91,17 @@ def _translated(
     return metadata | dict(extras.metadata), tensors
 
 
+def check_whole(checkpoint: ModelFile) -> None:
+    """Raise if it lacks anything that a conversion needs."""
+    _translated(build_network(checkpoint), F32)
+
+
 def write_converted(source: ModelFile, name: str, type_name: str, path: Path) -> None:
     kind = storage_type(type_name)
     metadata, tensors = (_retyped if source.container == "gguf" else _translated)(
         build_network(source), kind
     )
+    name = name.encode(errors="replace").decode()  # A file's name need not be UTF-8.
     write_gguf(path, {"general.name": name} | metadata | _labels(kind), tensors)
 
 

@@ -11,7 +11,7 @@ from speechenc.tasks.choices import WEIGHT_TYPES
 
 _RANDOM = "random:"
 _ON_HUB = re.compile(
-    r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(/(?P<file>.+\.(gguf|bin|ggml)))?", re.ASCII
+    r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(/(?P<file>(\w[^/]*/)*[^/]+\.(gguf|bin|ggml)))?", re.ASCII
 )
 _FILE_SUFFIXES = (".gguf", ".bin", ".ggml", ".safetensors", ".json")
 
@@ -59,7 +59,7 @@ def _suggestion(text: str, name: str) -> str:
     import difflib
 
     stem, _, kind = text.rpartition(":")
-    if stem.lower().removeprefix(_RANDOM) in CATALOGUE or _exists(stem):
+    if stem.lower().removeprefix(_RANDOM) in CATALOGUE or _exists(stem) or _ON_HUB.fullmatch(stem):
         return f"unknown weight type {kind!r}; choose from: {', '.join(WEIGHT_TYPES)}"
     if close := difflib.get_close_matches(name, CATALOGUE, n=1):
         return f"no such file or model; did you mean {close[0]}?"

@@ -7,9 +7,10 @@ its state, and the new entry replaces the old.
 import logging
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from speechenc.errors import UsageError
+from speechenc.errors import ModelError, UsageError
 from speechenc.files import cache_folder, cached, digest, fingerprint, replacing
 from speechenc.models.registry import identify
 from speechenc.store import hub
@@ -54,9 +55,19 @@ def _state(source: Source) -> str | None:
     return snapshot.name[:16] if snapshot else None
 
 
+def _whole(file: ModelFile) -> ModelFile:
+    from speechenc.tasks.conversion import check_whole
+
+    check_whole(file)
+    return file
+
+
 def _open(source: Path | HubCheckpoint | HubFile) -> ModelFile:
     match source:
         case HubCheckpoint(repository):
+            if snapshot := hub.local_snapshot(repository):
+                with suppress(ModelError):  # An interrupted download is completed below.
+                    return _whole(read_model(snapshot))
             return read_model(hub.download_checkpoint(repository, lambda f: identify(f)[1].needed))
         case HubFile(repository, file):
             return read_model(hub.download_file(repository, file))

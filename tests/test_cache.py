@@ -1,0 +1,111 @@
+"""The cache of converted models, and the commands that show it."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import speechenc
+from speechenc.models.registry import CATALOGUE
+from tests.helpers import COMMAND, SAMPLE
+
+_KILLED_WHILE_WRITING = """
+import os, signal, sys, gguf, speechenc
+gguf.GGUFWriter.write_tensor_data = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+speechenc.describe(sys.argv[1])
+"""
+
+
+@pytest.fixture
+def folder(checkpoint, tmp_path, empty_cache):
+    return shutil.copytree(checkpoint("wav2vec2-base"), tmp_path / "my.model")
+
+
+def entries(cache, pattern="*.gguf"):
+    return sorted((cache / "models").glob(pattern))
+
+
+def test_a_source_is_converted_once_until_it_changes(folder, cli, empty_cache):
+    assert "happens once" in cli("info", folder).err
+    first = entries(empty_cache)
+    (folder / "result.npy").touch()
+    assert cli("info", "my.model/").err == ""
+    assert entries(empty_cache) == first
+    vocabulary = folder / "vocab.json"
+    vocabulary.write_text(vocabulary.read_text().replace('"A"', '"Z"'))
+    with speechenc.load(folder) as model:
+        assert "Z" in model.network.encoder.alphabet.symbols
+    assert len(entries(empty_cache)) == 1
+
+
+def test_a_replaced_gguf_does_not_run_on_the_old_repacked_weights(folder, tmp_path):
+    def encoded(name):
+        with speechenc.load(name) as model:
+            return model.encode(SAMPLE).embeddings.tolist()
+
+    path = speechenc.convert(folder, tmp_path / "a.gguf", "bf16")
+    before = encoded(path)
+    speechenc.convert(folder, path, "f16")
+    assert before != encoded(path) == encoded(folder)
+
+
+def test_two_first_runs_at_once(folder, empty_cache):
+    command = [*COMMAND, "info", "--json", folder]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) for _ in "ab"]
+    outputs, notes = zip(*(run.communicate(timeout=120) for run in runs), strict=True)
+    assert [run.returncode for run in runs] == [0, 0]
+    assert outputs[0] == outputs[1]
+    assert b"".join(notes).count(b"happens once") == 1
+    assert len(entries(empty_cache)) == 1
+
+
+def test_a_killed_first_run(folder, cli, empty_cache):
+    killed = subprocess.run([sys.executable, "-c", _KILLED_WHILE_WRITING, folder], timeout=120)
+    assert killed.returncode == -signal.SIGKILL
+    assert (len(entries(empty_cache)), len(entries(empty_cache, ".*.part"))) == (0, 1)
+    assert "wav2vec2" in cli("info", folder).text
+    assert (len(entries(empty_cache)), len(entries(empty_cache, ".*.part"))) == (1, 0)
+
+
+def test_a_cache_that_cannot_be_written(folder, cli, empty_cache):
+    empty_cache.write_text("a file")
+    cli("info", folder).assert_fails(1, "SPEECHENC_CACHE")
+
+
+def test_models_lists_and_clears_only_what_is_ours(folder, cli, empty_cache):
+    assert "(no models)" in cli("models").text
+    speechenc.load(f"{folder}:q8_0").close()
+    own = [empty_cache / name for name in ("models/mine.gguf", "panels/a.bin", "filters/a.npy")]
+    for path in own:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("the user's")
+    listing = json.loads(cli("models", "--json").text)
+    assert [entry["name"] for entry in listing["catalogue"]] == list(CATALOGUE)
+    assert [(entry["name"], entry["type"]) for entry in listing["cached"]] == [("my_model", "q8_0")]
+    assert all(word in cli("models").text for word in ("whisper-base.en", "my_model"))
+    freed = json.loads(cli("models", "--clear", "--json").text)["freed"]
+    assert freed >= listing["cached"][0]["bytes"] > 0
+    assert {path for path in empty_cache.rglob("*") if path.is_file()} == set(own)
+
+
+def test_info(cli, small_gguf):
+    facts = json.loads(cli("info", small_gguf, "--json").text)
+    assert (facts["family"], facts["dialect"]) == ("wav2vec2", "speechenc")
+    assert facts["commands"][:2] == ["encode", "ctc"]
+    assert facts["shortest_seconds"] == 0.025
+    assert [tuple(layer.values()) for layer in facts["layers"]] == [
+        ("features", 1, 16000),
+        ("0-2", 64, 50),
+        ("encoder", 64, 50),
+        ("output", 64, 50),
+        ("ctc", 10, 50),
+    ]
+    assert all(word in cli("info", small_gguf).text for word in ("speechenc dialect", "25 ms"))
+
+
+def test_a_command_that_a_model_cannot_serve_names_those_that_can(cli, checkpoint):
+    outcome = cli("ctc", "-q", SAMPLE, "-m", checkpoint("moonshine"))
+    outcome.assert_fails(2, "cannot run `ctc`", "wav2vec2-base-960h")

@@ -1,0 +1,70 @@
+"""Every way of naming a model. Only a name that is read as a place on the hub can reach it."""
+
+from pathlib import Path
+
+import pytest
+
+from speechenc import ModelError
+from speechenc.tasks.naming import HubCheckpoint, HubFile, RandomWeights, parse_name
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("models/mine", "whisper-base", "a.gguf", "b:f16", "c:d.gguf"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "kind"),
+    [
+        ("a.gguf", Path("a.gguf"), None),
+        ("a.gguf:Q8_0", Path("a.gguf"), "q8_0"),
+        ("models/mine", Path("models/mine"), None),
+        ("whisper-base", Path("whisper-base"), None),
+        ("b:f16", Path("b:f16"), None),
+        ("b:f16:f32", Path("b:f16"), "f32"),
+        ("c:d.gguf", Path("c:d.gguf"), None),
+        ("Whisper-Tiny.en:bf16", HubCheckpoint("openai/whisper-tiny.en"), "bf16"),
+        ("random:moonshine-tiny", RandomWeights("moonshine-tiny"), None),
+        ("random:whisper-base:q4_k", RandomWeights("whisper-base"), "q4_k"),
+        ("org/repo-2.0:f32", HubCheckpoint("org/repo-2.0"), "f32"),
+        ("org/repo/in/file.gguf", HubFile("org/repo", "in/file.gguf"), None),
+        ("org/whisper.cpp/ggml.bin:q8_0", HubFile("org/whisper.cpp", "ggml.bin"), "q8_0"),
+    ],
+)
+def test_names(name, source, kind):
+    assert parse_name(name) == (source, kind)
+
+
+def test_the_home_folder(tmp_path):
+    assert parse_name("~/a.gguf:f32") == (tmp_path / "a.gguf", "f32")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("", "z.gguf", "models/yours", "models/old/z.gguf", "modles/z.gguf", "modles/z.bin"),
+        *("./org/repo", "../org", "/org/repo", "~/repo", "org/repo/", "org/repo/folder"),
+        *("org/repo/../z.gguf", "org/repo//z.gguf", "random:org/repo", "a\0b", "x" * 300),
+    ],
+    ids=lambda name: ascii(name[:20]),
+)
+def test_a_mistyped_path_is_not_a_place_on_the_hub(name):
+    with pytest.raises(ModelError, match="no such file or model"):
+        parse_name(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("moonshin-tiny", "did you mean moonshine-tiny?"),
+        ("moonshine-tiny:q9", "unknown weight type 'q9'; choose from: f32"),
+        ("a.gguf:int8", "unknown weight type 'int8'"),
+        ("org/repo:int8", "unknown weight type 'int8'"),
+    ],
+)
+def test_advice(cli, name, advice):
+    cli("info", name).assert_fails(1, name, advice)
