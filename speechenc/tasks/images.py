@@ -1,0 +1,85 @@
+"""The way from a picture to one row per patch, for models with an image tower."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from speechenc.arrays import Bytes, Floats
+from speechenc.audio.decode import Audio, name_of
+from speechenc.engines.engine import Engine
+from speechenc.errors import AudioError, UsageError
+from speechenc.models import inkling
+from speechenc.models.inkling.network import Inkling
+from speechenc.models.inkling.vision import ImageTower
+from speechenc.models.registry import Network
+from speechenc.tasks.layers import Selection
+from speechenc.tasks.results import Embeddings
+from speechenc.tasks.stopwatch import Stopwatch
+
+_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP")  # Some of pillow's others run programs.
+_PATCHES_AT_ONCE = 384
+
+
+def is_image(source: Audio) -> bool:
+    return not isinstance(source, np.ndarray) and Path(source).suffix.lower() in _SUFFIXES
+
+
+def _read(path: str, tower: ImageTower) -> Bytes:
+    """`[height, width, colours]`, upright and at the size that the tower wants."""
+    try:
+        from PIL import Image, ImageOps
+    except ImportError as error:
+        remedy = "run `pip install 'speechenc[images]'`"
+        raise UsageError(f"{path}: reading images needs pillow; {remedy}") from error
+    try:
+        with Image.open(path, formats=_FORMATS) as file:
+            image = ImageOps.exif_transpose(file).convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise AudioError(f"{path}: cannot read the image: {cause}") from error
+    return np.asarray(image.resize(tower.scaled(image.size), Image.Resampling.LANCZOS))
+
+
+class ImagePipeline:
+    def __init__(self, name: str, network: Network, engine: Engine, stopwatch: Stopwatch) -> None:
+        self._name, self._engine, self._stopwatch = name, engine, stopwatch
+        self._tower = network.encoder.images if isinstance(network.encoder, Inkling) else None
+
+    def __call__(
+        self, image: Audio, sample_rate: int | None, selection: Selection
+    ) -> Iterator[tuple[Embeddings, bool]]:
+        """Like `FramePipeline`. A picture is one piece, and takes no time."""
+        path, tower, layer = name_of(image), self._tower, selection.layers[0]
+        if tower is None:
+            able = ", ".join(inkling.FAMILY.catalogue)
+            raise AudioError(f"{path}: {self._name} cannot encode images; models that can: {able}")
+        if sample_rate is not None:
+            raise UsageError(f"{path}: an image has no `sample_rate`")
+        if isinstance(layer, int):
+            raise UsageError(f"{path}: an image has no numbered layers; use output or features")
+        with self._stopwatch.stage("front end"):
+            values = tower.features(_read(path, tower))
+        if layer != "features":
+            with self._stopwatch.stage("encoder"):
+                values = self._run(tower, values)
+        if not np.isfinite(values).all():
+            cause = f"the output of {self._name} is not finite; its weights are damaged"
+            raise AudioError(f"{path}: {cause}")
+        piece = Embeddings(
+            model=self._name,
+            duration=0.0,
+            window=None,
+            embeddings=values,
+            times=np.zeros(len(values)),
+            layers=selection.layers,
+            frame_rate=0.0,
+        )
+        yield piece, True
+
+    def _run(self, tower: ImageTower, patches: Floats) -> Floats:
+        batches = np.split(patches, range(_PATCHES_AT_ONCE, len(patches), _PATCHES_AT_ONCE))
+        return np.concatenate(
+            [self._engine.run("image", lambda x: [tower.forward(x)], [b])[0][0] for b in batches]
+        )
