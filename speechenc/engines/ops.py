@@ -13,7 +13,7 @@ from speechenc.engines import taps
 from speechenc.engines import tensor as steps
 from speechenc.engines.memory import Memory, Places
 from speechenc.engines.tensor import PADDING, Activate, Activation, Rotary, Segments, Tensor
-from speechenc.engines.weights import Matrix, Norm
+from speechenc.engines.weights import Matrix, Norm, Table
 
 WIDEST_HEAD = 128
 
@@ -29,6 +29,18 @@ def lookup(x: Tensor, table: Indices, segments: Segments) -> Tensor:
     if table.min() < PADDING or table.max() >= x.rows:
         raise ValueError(f"a lookup outside {x.rows} rows")
     return Tensor(steps.Lookup(table), (x,), segments, table.shape[1] * x.width)
+
+
+def embed_levels(x: Tensor, edges: Floats, table: Table) -> Tensor:
+    """Sum a table row for each column of `x`, which has one for each level between the `edges`.
+
+    The edges ascend, and a value on one takes the lower level.
+    """
+    rows, width = table.stored.shape
+    if rows != x.width * (len(edges) + 1):
+        raise ValueError(f"{rows} rows are not {len(edges) + 1} levels of {x.width} columns")
+    step = steps.EmbedLevels(np.ascontiguousarray(edges, np.float32), table)
+    return Tensor(step, (x,), x.segments, width)
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from speechenc.arrays import Floats, Indices
 from speechenc.engines.memory import Memory, Places
-from speechenc.engines.weights import Matrix
+from speechenc.engines.weights import Matrix, Table
 
 Segments = tuple[int, ...]
 """The lengths of the runs of rows that belong together: the clips of a batch, or windows."""
@@ -66,6 +66,19 @@ class Lookup(Step):
     """For each row of a `[rows, taps]` table, its source rows side by side."""
 
     table: Indices
+
+
+@dataclass
+class EmbedLevels(Step):
+    """The sum of one table row per column, picked by how many of the edges its value is above."""
+
+    edges: Floats
+    table: Table
+
+
+@dataclass
+class Reshape(Step):
+    """The same values in rows of another width."""
 
 
 @dataclass
@@ -225,6 +238,12 @@ class Tensor:
         return (
             self if segments == self.segments else Tensor(Regroup(), (self,), segments, self.width)
         )
+
+    def reshaped(self, width: int) -> Tensor:
+        if any(rows * self.width % width for rows in self.segments):
+            raise ValueError(f"segments {self.segments} of {self.width} make no rows of {width}")
+        segments = tuple(rows * self.width // width for rows in self.segments)
+        return Tensor(Reshape(), (self,), segments, width)
 
     def _check_operand(self, other: Tensor | Floats) -> None:
         if isinstance(other, Tensor):

@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.engines.storage import F32, Stored
+
+STRIP = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,31 @@ class Matrix:
         parts = [part.floats().reshape(-1, self.inputs, self.taps) for part in self.parts]
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return np.ascontiguousarray(joined.transpose(0, 2, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`[rows, width]` embeddings that are summed. Each form's layout is made on first use."""
+
+    stored: Stored
+
+    @cached_property
+    def columns(self) -> Floats:
+        return np.ascontiguousarray(self.stored.floats().T)
+
+    @cached_property
+    def strips(self) -> Floats:
+        """`[strips, rows, STRIP]`, the last one filled up with zeros."""
+        rows, width = self.stored.shape
+        values = self.stored.floats()
+        if width % STRIP:
+            values = np.pad(values, ((0, 0), (0, -width % STRIP)))
+        # A vector that straddles two cache lines takes twice as long to load.
+        spare = np.empty(values.size + STRIP, np.float32)
+        first = -spare.ctypes.data // spare.itemsize % STRIP
+        strips = spare[first : first + values.size].reshape(-1, rows, STRIP)
+        strips[:] = values.reshape(rows, -1, STRIP).swapaxes(0, 1)
+        return strips
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,11 @@ def setting(file: ModelFile, key: str) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def leading_size(file: ModelFile, *names: str) -> int | None:
+    """The first axis of the first of these tensors that is there, for sizes that no key gives."""
+    return next((file.tensors[name].shape[0] for name in names if name in file.tensors), None)
+
+
 def _checked(value: Any, kind: Any, least: int) -> Any:
     """`value` as the annotated type, or `None` if it is no such thing."""
     if typing.get_origin(kind) is tuple:

@@ -31,7 +31,9 @@ def language_model_keys(architecture: str) -> dict[str, Key]:
         "epsilon": "attention.layer_norm_rms_epsilon",
         "rotary_base": "rope.freq_base",
     }
-    return {field: f"{architecture}.{leaf}" for field, leaf in leaves.items()} | {"vocabulary": _vocabulary}
+    return {field: f"{architecture}.{leaf}" for field, leaf in leaves.items()} | {
+        "vocabulary": _vocabulary
+    }
 
 
 def text_file(architecture: str, **keys: Key) -> Dialect:

@@ -103,6 +103,11 @@ class Parameters:
             Matrix((stored,), self.array(f"{name}.bias", outputs) if bias else None, groups)
         )
 
+    def flat_convolution(self, name: str, outputs: int, inputs: int, taps: int) -> Matrix:
+        """A kernel with no bias, which files hold as a matrix of `[outputs, inputs * taps]`."""
+        stored = self.stored(f"{name}.weight", (outputs, inputs * taps), Role.KERNEL)
+        return self._kept(Matrix((stored.reshaped(outputs, inputs, taps),)))
+
     def norm(self, name: str, width: int, epsilon: float = 1e-5, bias: bool = True) -> Norm:
         gain = self.array(f"{name}.weight", width, role=Role.GAIN)
         return Norm(gain, self.array(f"{name}.bias", width) if bias else None, epsilon)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from speechenc.errors import UsageError
-from speechenc.models import granite, moonshine, wav2vec2
+from speechenc.models import granite, inkling, moonshine, qwen3_asr, wav2vec2, whisper
 from speechenc.models.dialect import Dialect, setting
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
@@ -14,8 +14,11 @@ from speechenc.store.model_file import ARCHITECTURE, ModelFile
 
 FAMILIES = (
     granite.FAMILY,
+    inkling.FAMILY,
     moonshine.FAMILY,
+    qwen3_asr.FAMILY,
     wav2vec2.FAMILY,
+    whisper.FAMILY,
 )
 
 CATALOGUE: dict[str, tuple[Family, Published]] = {

@@ -66,3 +66,13 @@ def _read_vocabulary(folder: Path, size: int) -> dict[str, Any]:
         TOKEN_TYPES: [kind(number) for number in range(size)],
         MERGES: _merges(folder, model),
     }
+
+
+def read_chat_template(folder: Path) -> dict[str, str]:
+    """As its GGUF key, from whichever of three files has it."""
+    path = folder / "chat_template.jinja"
+    older = read_json(folder / "tokenizer_config.json") | read_json(folder / "chat_template.json")
+    template = path.read_text("utf-8") if path.exists() else older.get("chat_template")
+    if not isinstance(template, str):
+        raise ModelError(f"{folder}: no chat template: expected chat_template.jinja")
+    return {"tokenizer.chat_template": template}

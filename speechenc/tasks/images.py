@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from speechenc.arrays import Bytes, Floats
-from speechenc.audio.decode import Audio, name_of
+from speechenc.audio.blocks import Audio, name_of
 from speechenc.engines.engine import Engine
 from speechenc.errors import AudioError, UsageError
 from speechenc.models import inkling
 from speechenc.models.inkling.network import Inkling
 from speechenc.models.inkling.vision import ImageTower
 from speechenc.models.registry import Network
+from speechenc.tasks.frames import AudioOptions, Step
 from speechenc.tasks.layers import Selection
 from speechenc.tasks.results import Embeddings
 from speechenc.tasks.stopwatch import Stopwatch
@@ -48,15 +50,16 @@ class ImagePipeline:
         self._tower = network.encoder.images if isinstance(network.encoder, Inkling) else None
 
     def __call__(
-        self, image: Audio, sample_rate: int | None, selection: Selection
-    ) -> Iterator[tuple[Embeddings, bool]]:
+        self, image: Audio, selection: Selection, **options: Unpack[AudioOptions]
+    ) -> Iterator[Step]:
         """Like `FramePipeline`. A picture is one piece, and takes no time."""
         path, tower, layer = name_of(image), self._tower, selection.layers[0]
         if tower is None:
             able = ", ".join(inkling.FAMILY.catalogue)
             raise AudioError(f"{path}: {self._name} cannot encode images; models that can: {able}")
-        if sample_rate is not None:
-            raise UsageError(f"{path}: an image has no `sample_rate`")
+        for option, value in options.items():
+            if option not in ("stop", "watch") and value not in (None, 0, "mix"):
+                raise UsageError(f"{path}: an image has no {option}")
         if isinstance(layer, int):
             raise UsageError(f"{path}: an image has no numbered layers; use output or features")
         with self._stopwatch.stage("front end"):
@@ -76,7 +79,7 @@ class ImagePipeline:
             layers=selection.layers,
             frame_rate=0.0,
         )
-        yield piece, True
+        yield Step(np.zeros(0, np.float32), piece, None, is_last=True)
 
     def _run(self, tower: ImageTower, patches: Floats) -> Floats:
         batches = np.split(patches, range(_PATCHES_AT_ONCE, len(patches), _PATCHES_AT_ONCE))

@@ -16,6 +16,7 @@ from speechenc.tasks.choices import DEFAULT_MODEL, Attention, OutputType, Pool
 from speechenc.tasks.ctc import decoded
 from speechenc.tasks.description import check_serves
 from speechenc.tasks.frames import AudioOptions, FramePipeline
+from speechenc.tasks.images import ImagePipeline, is_image
 from speechenc.tasks.layers import LayerChoice, Selection, select_layers
 from speechenc.tasks.pooling import pooled
 from speechenc.tasks.results import CtcTranscript, Embeddings
@@ -41,6 +42,7 @@ class Model:
         if RANDOM_KEY in file.metadata and not self.name.lower().startswith("random:"):
             self.name = f"random:{self.name}"
         self._frames = FramePipeline(self.name, self.network, self.engine, self.stopwatch)
+        self._patches = ImagePipeline(self.name, self.network, self.engine, self.stopwatch)
 
     def encode(
         self,
@@ -69,7 +71,8 @@ class Model:
         selection = select_layers(layer, self.network.encoder.depth)
         _check_choice("pool", pool, (None, *get_args(Pool)))
         _check_choice("dtype", dtype, get_args(OutputType))
-        pieces: Iterator[Embeddings] = (s.frames for s in self._frames(audio, selection, **options))
+        pipeline = self._patches if is_image(audio) else self._frames
+        pieces: Iterator[Embeddings] = (s.frames for s in pipeline(audio, selection, **options))
         pieces = pooled(pieces, pool) if pool else pieces
         return pieces if dtype == "f32" else (_halved(piece, audio) for piece in pieces)
 

@@ -68,16 +68,22 @@ def halves_of(name: Name, decoder: Name | None) -> tuple[Name, Name | None]:
         raise UsageError(f"{text.path} is a language model already; give the mmproj file to -m")
     remedy = "give the mmproj file to -m, and this one to --decoder"
     if not (audio := _partner(text, lambda file: _are_pair(file, text), remedy)):
-        raise text.error(f"it is only a language model, and no mmproj file beside it fits; {remedy}")
+        raise text.error(
+            f"it is only a language model, and no mmproj file beside it fits; {remedy}"
+        )
     kind = os.fspath(name).rpartition(":")[2]
     return audio if os.fspath(name).endswith(text.path.name) else f"{audio}:{kind}", text.path
 
 
-def find_decoder(name: Name, network: Network, key: str, decoder: Name | None) -> DecoderFile | None:
+def find_decoder(
+    name: Name, network: Network, key: str, decoder: Name | None
+) -> DecoderFile | None:
     family, dialect = network.family, network.dialect
     if dialect.partner and dialect.partner.decoder:
         audio = open_stored(name) or network.file
-        decoder = decoder or _partner(audio, lambda file: _are_pair(audio, file), "pick one with --decoder")
+        decoder = decoder or _partner(
+            audio, lambda file: _are_pair(audio, file), "pick one with --decoder"
+        )
         if not decoder:
             return None
         text, text_key = open_gguf(decoder)

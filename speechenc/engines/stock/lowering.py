@@ -48,6 +48,10 @@ class Lowering:
                 return self._weighted_sum(x, table, weights)
             case steps.Lookup(table):
                 return shaping.lookup(x, table)
+            case steps.EmbedLevels() as step:
+                return self._embed_levels(x, step)
+            case steps.Reshape():
+                return make(ggml.ggml_reshape_2d, x, tensor.width, tensor.rows)
             case steps.Columns(start):
                 return shaping.columns(x, start, tensor.width)
             case steps.Join():
@@ -96,6 +100,21 @@ class Lowering:
         found = make(ggml.ggml_reshape_3d, self._shaping.lookup(x, table), width, count, len(table))
         terms = self._shaping.transposed(make(ggml.ggml_mul, found, self._weights.array(weights)))
         return make(ggml.ggml_reshape_2d, make(ggml.ggml_sum_rows, terms), width, len(table))
+
+    def _embed_levels(self, x: Node, step: steps.EmbedLevels) -> Node:
+        """A product with one-hot rows, since looking all the rows up would take gigabytes."""
+        make, (width, rows), count = self._make, x[0].ne[:2], len(step.edges) + 1
+        x = make(ggml.ggml_reshape_3d, x, 1, width, rows)
+        x = make(ggml.ggml_repeat_4d, x, count, width, rows, 1)
+        edges = np.pad(step.edges, 1, constant_values=(-np.inf, np.inf))
+        reaches, passes = (
+            make(ggml.ggml_step, make(ggml.ggml_sub, x, self._shaping.graph.constant(bounds)))
+            for bounds in (edges[:-1], edges[1:])
+        )
+        chosen = make(ggml.ggml_sub, reaches, passes)
+        chosen = make(ggml.ggml_add, chosen, make(ggml.ggml_scale, x, 0.0))  # Hands a NaN on.
+        chosen = make(ggml.ggml_reshape_2d, chosen, count * width, rows)
+        return make(ggml.ggml_mul_mat, self._weights.array(step.table.columns), chosen)
 
     def _normalise_segments(self, x: Node, tensor: Tensor, step: steps.NormaliseSegments) -> Node:
         make, shaping, width = self._make, self._shaping, tensor.width

@@ -27,7 +27,8 @@ class TunedForm:
         self._pools: dict[Memory, NDArray[Any]] = {}
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
-        self._is_exact &= precision_of(matrices) is Precision.FLOAT
+        if not self._panels:  # A decoder that is loaded later must not change the encoder.
+            self._is_exact = precision_of(matrices) is Precision.FLOAT
         self._panels |= pack(self._processor, matrices, key)
 
     def allocate(self, memory: Memory) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from speechenc.arrays import Bytes, Indices
 from speechenc.engines import tensor as steps
-from speechenc.engines.kernels import product, rowwise
+from speechenc.engines.kernels import levels, product, rowwise
 from speechenc.engines.kernels.compiler import Kernel, Rows
 from speechenc.engines.kernels.epilogue import Effect, Target
 from speechenc.engines.kernels.layout import Layout, divide_up
@@ -84,6 +84,10 @@ class Lowering:
             case steps.Lookup(table):
                 found = dict(x=floats(x), zeros=_zeros(stride), table=table, taps=table.shape[1])
                 return self._plain(tensor, rowwise.lookup, **found, is_column=x.width == 1)
+            case steps.EmbedLevels() as step:
+                return self._embed_levels(x, step)
+            case steps.Reshape():
+                return Rows(launcher.whole(x), stride)
             case steps.Join():
                 parts = tuple((floats(source), source.width) for source in sources)
                 return self._plain(tensor, rowwise.join, parts=parts)
@@ -119,6 +123,23 @@ class Lowering:
         if launcher.pending(x).arguments.get("groups", 1) > 1:
             launcher.floats(x)  # Its own groups need not end where blocks do.
         return launcher.finish(launcher.pending(x), x.segments, x.width, layout)
+
+    def _embed_levels(self, x: Tensor, step: steps.EmbedLevels) -> Rows:
+        launch, strips, count = self._launcher.launch, step.table.strips, len(step.edges)
+        source = dict(x=self._launcher.floats(x), rows=x.rows, width=x.width)
+        found = launch(
+            levels.find_levels, x.rows, 4 * x.width, "i", **source, edges=step.edges, count=count
+        )
+        sizes = dict(strip_count=len(strips), level_count=count + 1)
+        return launch(
+            levels.sum_levels,
+            x.rows,
+            strips[:, 0].nbytes,
+            **source,
+            levels=found,
+            strips=strips,
+            **sizes,
+        )
 
     def _normalise_segments(self, x: Tensor, step: steps.NormaliseSegments) -> Pending:
         launcher = self._launcher

@@ -71,7 +71,9 @@ def _plan(processor: Processor, matrix: Matrix, model: Precision) -> _Plan:
 def precision_of(matrices: Sequence[Matrix]) -> Precision:
     if any(matrix.is_quantised for matrix in matrices):
         return Precision.BITS_8
-    return Precision.FLOAT if all(matrix.is_float32 for matrix in matrices) else Precision.BITS_16
+    # llama.cpp keeps convolutions in float16 even in a float32 file.
+    linear = [matrix for matrix in matrices if matrix.taps == 1] or matrices
+    return Precision.FLOAT if all(matrix.is_float32 for matrix in linear) else Precision.BITS_16
 
 
 def pack(processor: Processor, matrices: Sequence[Matrix], key: str | None) -> dict[Matrix, Panels]:

@@ -1,0 +1,47 @@
+"""Kernels: rounding each column to a level, and summing the table rows that the levels pick."""
+
+from speechenc.engines.kernels.vectors import F32, I32, I64, Code, Pointer, Value, Variable
+from speechenc.engines.weights import STRIP
+
+
+def find_levels(
+    code: Code, *, out: Pointer, x: Pointer, edges: Pointer, count: Value, rows: Value, width: Value
+) -> None:
+    """How many of the `count` edges each value is above."""
+    for row in code.tasks(rows):
+        for at in code.vectors(0, width):
+            value, level = at.load(x.row(row)), Variable(code.filled(0, I32))
+            for edge in code.range(0, count):
+                level.value += (value > (edges + edge).load()).choose(code.filled(1, I32), 0)
+            at.store(out.row(row), level.value)
+
+
+def sum_levels(
+    code: Code,
+    *,
+    out: Pointer,
+    x: Pointer,
+    levels: Pointer,
+    strips: Pointer,
+    strip_count: Value,
+    level_count: Value,
+    rows: Value,
+    width: Value,
+) -> None:
+    """A task is one strip of the table, which stays in the cache while all rows pick from it."""
+    offsets = range(0, STRIP, code.lanes)
+    for strip in code.tasks(strip_count):
+        for row in code.range(0, rows):
+            # Zero, unless the row is not finite: that must show in the result.
+            start = Variable(code.filled(0.0, F32))
+            for at in code.vectors(0, width):
+                start.value += at.only(at.load(x.row(row)) * 0.0)
+            zero = start.value.sum().spread(code.lanes)
+            totals = [Variable(zero) for _ in offsets]
+            for column in code.range(0, width):
+                level = (levels.row(row) + column).load().to(I64)
+                picked = strips.row(strip) + (column * level_count + level) * STRIP
+                for offset, total in zip(offsets, totals, strict=True):
+                    total.value += (picked + offset).load(code.lanes)
+            for offset, total in zip(offsets, totals, strict=True):
+                (out.row(row) + strip * STRIP + offset).store(total.value)
