@@ -1,7 +1,7 @@
 """w2v-BERT 2.0, and SeamlessM4T's speech encoder around it: a conformer and a length adaptor.
 
 Seamless Communication, "SeamlessM4T: Massively Multilingual & Multimodal Machine Translation" and,
-for the second conformer, "Seamless: Multilingual Expressive and Streaming Speech Translation", 2023.
+for its second version, "Seamless: Multilingual Expressive and Streaming Speech Translation", 2023.
 """
 
 from dataclasses import dataclass
@@ -27,8 +27,8 @@ from speechenc.models.transformer import (
     BlockShape,
     FeedForward,
     Positions,
-    TransformerBlock,
     Transform,
+    TransformerBlock,
     through,
 )
 
