@@ -1,0 +1,52 @@
+"""Where written words, clauses and sentences end, also in scripts without spaces."""
+
+import re
+from unicodedata import category
+
+_UNSPACED = re.compile(
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese, Khmer
+    "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]"  # Han, kana
+)
+_STOPS = ".!?\u2026\u3002\uff01\uff1f\u061f\u06d4\u0964\u0965"
+_COMMAS = ",;:\u2013\u2014\u3001\uff0c\uff1b\uff1a\u060c\u061b"
+_NEVER_FIRST = "ぁぃぅぇぉっゃゅょゎァィゥェォッャュョヮー々・%\uff05ะาำๆ"
+_NEVER_LAST = "¿¡เแโใไ"
+_CLOSERS = "\"')]}\u2019\u201c\u201d»«」』】》\uff09 "
+_ABBREVIATION = re.compile(
+    r"\W*(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|Sr|Sra|Mme|vs|[A-HJ-Z]|(?:[^\W\d]\.)+[^\W\d])\."
+)
+
+
+def closes(character: str) -> bool:
+    """Whether it belongs with what comes before it."""
+    kind = category(character)
+    return kind in ("Pe", "Pf") or kind[0] == "M" or character in _STOPS + _COMMAS + _NEVER_FIRST
+
+
+def opens(character: str) -> bool:
+    """Whether it belongs with what comes after it."""
+    return category(character) in ("Ps", "Pi") or character in _NEVER_LAST
+
+
+def may_part(before: str, after: str) -> bool:
+    """Whether a word may end between two characters that have no space between them."""
+    return bool(_UNSPACED.search(before + after)) and not closes(after) and not opens(before)
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether all of it is in scripts that put no space between words."""
+    return all(map(_UNSPACED.match, text))
+
+
+def ends_sentence(word: str, following: str) -> bool:
+    bare = word.rstrip(_CLOSERS)
+    return (
+        bare.endswith(tuple(_STOPS))
+        and not _ABBREVIATION.fullmatch(bare)
+        and not following[:1].islower()
+    )
+
+
+def ends_clause(word: str) -> bool:
+    bare = word.rstrip(_CLOSERS)
+    return bare.endswith((*_COMMAS, *_STOPS, "--", " -")) and not _ABBREVIATION.fullmatch(bare)
