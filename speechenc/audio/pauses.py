@@ -1,0 +1,180 @@
+"""Cutting a stream of samples at its pauses, in memory that does not grow.
+
+Sound is measured against the recording's own background, so the volume makes no difference.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from speechenc.arrays import Floats
+from speechenc.audio import SAMPLE_RATE
+
+_FRAME, _HOP = 512, 160
+_BANDS = np.array([4, 20, 40, 72, 128, 250])
+"""Edges, in bins: 125 Hz to 7.8 kHz."""
+_HUM_BINS = 32
+_LEAKAGE = np.minimum(1, (8 / np.arange(1, _BANDS[-1] + 1, dtype=np.float32)) ** 4)
+_FAINTEST = 1e-7
+"""The power in a bin of noise a little louder than the rounding to 16 bits."""
+_ABOVE_STEADY = 5.0
+"""Decibels. Steady noise does not rise this far above its own background."""
+
+# Lengths in frames, which are hundredths of a second.
+_SHORTEST_PAUSE, _LIVE_PAUSE, _AMPLE_PAUSE = 20, 50, 100
+_LONG_SILENCE = 300
+_MARGIN = 50
+"""Of silence, kept beside speech."""
+_LIVE_STEP = 25
+
+
+@dataclass(frozen=True)
+class Utterance:
+    samples: Floats
+    start: int
+    """The number of its first sample in the recording."""
+    is_last: bool = False
+    """The last one ends where the recording does. After silence it has no samples."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.samples)
+
+
+def _smoothed(values: Floats, frames: int) -> Floats:
+    edges = [(frames // 2, frames // 2)] + [(0, 0)] * (values.ndim - 1)
+    mean: Floats = sliding_window_view(np.pad(values, edges, "reflect"), frames, 0).mean(-1)
+    return mean
+
+
+def _runs(flags: NDArray[np.bool_]) -> list[list[int]]:
+    """The start and stop of each run of true values."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    runs: list[list[int]] = edges.reshape(-1, 2).tolist()
+    return runs
+
+
+def _above_background(power: Floats) -> Floats:
+    decibels = 10 * np.log10(power)
+    rise: Floats = decibels - np.percentile(decibels, 10, axis=0)
+    return rise
+
+
+class _Sound:
+    """How some samples rise and fall. Frame `n` is centred on sample `n * _HOP`."""
+
+    def __init__(self, samples: Floats) -> None:
+        padded = np.pad(samples - samples.mean(), _FRAME // 2)
+        frames = sliding_window_view(padded, _FRAME)[::_HOP]
+        # The outer frames reach past the samples, where the step would sound like a click.
+        outer = 2 if len(frames) > 4 else 0
+        frames = frames[outer : len(frames) - outer] * np.hanning(_FRAME).astype(np.float32)
+        power = np.abs(np.fft.rfft(frames)[:, : _BANDS[-1]]) ** 2 + _FAINTEST
+        self.is_faint = bool(power[:, _BANDS[0] :].mean() < 2 * _FAINTEST)
+        # Each bin counts alike, so that neither hum nor rumble speaks for its whole band.
+        # What leaks from a hum into other bins beats slowly, so it is drowned first.
+        power += 1e-3 * np.percentile(power[::3, :_HUM_BINS], 10, axis=0).max() * _LEAKAGE
+        power /= np.median(power[::3], axis=0)
+        bands = np.pad(np.add.reduceat(power, _BANDS[:-1], 1), [(outer, outer), (0, 0)], "reflect")
+        self.is_active = _above_background(_smoothed(bands, 15)).max(1) > _ABOVE_STEADY
+        self.level = _above_background(_smoothed(bands, 3)).mean(1)
+
+    def pauses(self, shortest: int) -> list[list[int]]:
+        """Stretches far below the speech. Unlike silence they may hold a breath or an echo."""
+        peak = np.percentile(self.level[self.is_active], 90) if self.is_active.any() else 0
+        is_quiet = self.level < max(0.35 * peak, peak - 25)
+        return [run for run in _runs(is_quiet) if run[1] - run[0] >= shortest]
+
+    def quietest(self, start: int, stop: int) -> int:
+        """Of frames that are about as quiet, the one nearest the middle."""
+        level = _smoothed(self.level, 11)[start:stop]
+        return start + int((level + 3 * np.linspace(-1, 1, len(level)) ** 2).argmin())
+
+    def best_pause(self, start: int, stop: int, ideal: int) -> int | None:
+        """A frame in the longest pause between these two, with a leaning towards `ideal`."""
+        options = [
+            (min(b - a, _AMPLE_PAUSE) * (1 - abs((a + b) / 2 - ideal) / len(self.level)), a, b)
+            for a, b in self.pauses(_SHORTEST_PAUSE)
+            if start <= (a + b) // 2 < stop
+        ]
+        if not options:
+            return None
+        _, a, b = max(options)
+        return self.quietest(max(a, start), min(b, stop))
+
+
+def holds_speech(samples: Floats) -> bool:
+    """False for silence and for steady noise or hum. Any other sound might be speech."""
+    if not len(samples):
+        return False
+    sound = _Sound(samples)
+    is_too_short_to_tell = len(sound.level) < _MARGIN - 10 and not sound.is_faint
+    return is_too_short_to_tell or bool(sound.is_active.any())
+
+
+def halves(samples: Floats) -> int:
+    """The best sample at which to cut in two, within the middle half."""
+    count = len(samples) // _HOP
+    if count < 4:
+        return len(samples) // 2
+    sound, start, stop = _Sound(samples), -(-count // 4), 3 * count // 4
+    return _HOP * (sound.best_pause(start, stop, count // 2) or sound.quietest(start, stop))
+
+
+def _next_cut(window: Floats, is_full: bool, is_end: bool, eager: bool) -> tuple[int, bool]:
+    """How many samples to take from the front, 0 to wait for more, and whether to keep them."""
+    sound, count = _Sound(window), len(window) // _HOP
+    silences, margin = _runs(~sound.is_active), min(_MARGIN, count // 2)
+    if is_end and not holds_speech(window):
+        return len(window), False
+    if silences and silences[0][0] == 0 and silences[0][1] > 2 * _MARGIN:
+        return _HOP * (min(silences[0][1], count) - margin), False
+    for start, stop in silences:
+        if stop - start >= _LONG_SILENCE:
+            return _HOP * (start + margin), True
+    if is_end:
+        return len(window), True
+    for start, stop in sound.pauses(_LIVE_PAUSE) if eager else ():
+        if sound.is_active[:start].any():
+            return _HOP * sound.quietest(start + _SHORTEST_PAUSE, stop - _SHORTEST_PAUSE // 2), True
+    if not is_full:
+        return 0, False
+    if count < 4:
+        return len(window), True
+    frame = (
+        sound.best_pause(count // 2, count, count)
+        or sound.best_pause(count // 4, count, count)
+        or sound.quietest(count // 2, count)
+    )
+    return _HOP * frame, True
+
+
+def utterances(
+    pieces: Iterable[Floats], longest: float, eager: bool = False
+) -> Iterator[Utterance]:
+    """Parts of at most `longest` seconds, in order, without the long silences between them.
+
+    A recording that is no longer than that stays whole, unless `eager` asks for a part at each
+    pause. How the samples are divided into pieces makes no difference.
+    """
+    limit = max(1, int(min(longest * SAMPLE_RATE, 2**62)))
+    step = min(_LIVE_STEP * _HOP, limit) if eager else limit
+    held, count, start, wanted = [np.zeros(0, np.float32)], 0, 0, step
+    for piece in chain(pieces, [None]):
+        if piece is not None:
+            held.append(piece)
+            count += len(piece)
+        while count > wanted or (piece is None and start and count):
+            held = [np.concatenate(held)] if len(held) > 1 else held
+            taken, is_kept = _next_cut(held[0][:wanted], wanted == limit, count <= wanted, eager)
+            if is_kept and taken == count:
+                break
+            if is_kept:
+                yield Utterance(held[0][:taken], start)
+            held, count, start = [held[0][taken:]], count - taken, start + taken
+            wanted = min(max(wanted - taken, 0) + step, limit)
+    yield Utterance(np.concatenate(held), start, is_last=True)
