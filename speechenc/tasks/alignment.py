@@ -1,0 +1,220 @@
+"""Word times for a known transcript."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, groupby
+from pathlib import Path
+
+import numpy as np
+
+from speechenc.arrays import Floats, Indices, Seconds
+from speechenc.errors import AudioError, UsageError
+from speechenc.models.alignment import best_path
+from speechenc.models.ctc import Alphabet, Word
+from speechenc.models.spelling import Spelling, spoken_length
+from speechenc.models.writing import ends_sentence
+from speechenc.tasks.ctc import LONGEST_SEGMENT, PAUSE, _segment
+from speechenc.tasks.results import CtcTranscript, Segment
+
+LEAST_AGREEMENT = 0.35
+"""Below this the text is not what is said."""
+_MOST_LOST = 30
+"""Words at the end, in the text and in the audio both, that have nothing to do with each other."""
+_LETTER_SECONDS, _SLOWEST_LETTER_SECONDS = 0.07, 0.16
+_MOST_GROWTH = 0.5
+"""Seconds that a word may gain on each side from letters that it does not spell, as `Mr.` does."""
+
+
+def read_transcript(path: str | os.PathLike[str]) -> str:
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the transcript: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 text; save the transcript as UTF-8") from error
+    if "\0" in text:
+        raise UsageError(f"{path}: not plain text; save the transcript as UTF-8")
+    if not text.strip():
+        raise UsageError(f"{path}: the transcript is empty")
+    return text
+
+
+class _Recording:
+    """What is kept of the frames once they have gone by."""
+
+    def __init__(self) -> None:
+        self.heard: list[Word] = []
+        self.duration = 0.0
+        self.times: list[Seconds] = []
+        self.peaks: list[Floats] = []
+
+    def note(self, pieces: Iterable[CtcTranscript]) -> Iterator[Floats]:
+        for piece in pieces:
+            self.heard += piece.words
+            self.duration += piece.duration
+            self.times.append(piece.times)
+            self.peaks.append(piece.log_probabilities.max(1))
+            yield piece.log_probabilities
+
+
+def align_words(
+    pieces: Iterable[CtcTranscript], text: str, check: bool = True, name: str = "audio"
+) -> list[Word]:
+    """Every whitespace-separated word of `text`, in order, as it is spelled there.
+
+    A word that is timed from its neighbours has probability 0. With `check` off, text that is too
+    long or is not what is said gets such times instead of an error, which calls the audio `name`.
+    """
+    written, stream, recording = text.split(), iter(pieces), _Recording()
+    if check and not any(map(spoken_length, written)):
+        raise AudioError(f"{name}: its transcript has no words")
+    first = next(stream)
+    spelling = Spelling(written, Alphabet(first.symbols, first.blank))
+    if check and spelling.foreign_letters > (spelling.owners >= 0).sum():
+        raise AudioError(
+            f"{name}: the model's alphabet cannot spell most of the transcript; "
+            "use a CTC model for its language"
+        )
+    frames = recording.note(chain([first], stream))
+    states, scores = best_path(map(spelling.scores, frames), spelling.chain)
+    chances = np.exp(scores + np.concatenate(recording.peaks))
+    if check and (fault := _fault(written, spelling, states, scores, recording)):
+        raise AudioError(f"{name}: {fault}; check that the two belong together")
+    times = np.concatenate(recording.times)
+    found = _found_words(written, spelling.owners[states], times, chances, recording.duration)
+    start = float(times[0]) if len(times) else 0.0
+    span = round(start, 3), round(start + recording.duration, 3)
+    return _completed(written, _grown(found, recording.heard), recording.heard, span)
+
+
+def _fault(
+    written: list[str], spelling: Spelling, states: Indices, scores: Floats, recording: _Recording
+) -> str | None:
+    is_letter = spelling.owners >= 0
+    if is_letter.sum() + len(written) - 1 > len(states):
+        return f"{len(written)} words cannot be said in {recording.duration:.1f} s"
+    if not is_letter.any():
+        return None if recording.heard else "no speech is heard"
+    if spelling.agreement(states, scores) < LEAST_AGREEMENT:
+        return "the transcript is not what is said"
+    frame = np.flatnonzero(is_letter[states])[-1]
+    rest = written[spelling.owners[states[frame]] + 1 :]
+    heard_after = _overlapping(recording.heard, np.concatenate(recording.times)[frame], np.inf)
+    if is_letter[states[frame] + 1 :].sum() > 4 * _MOST_LOST and len(heard_after) > _MOST_LOST:
+        return f"the transcript from {' '.join(rest[:6])!r} on is not what is said"
+    return None
+
+
+def _found_words(
+    written: list[str], owners: Indices, times: Seconds, chances: Floats, duration: float
+) -> dict[int, Word]:
+    """By their number, the words whose letters the path passes through."""
+    step = float(times[1] - times[0]) if len(times) > 1 else duration
+    words = {}
+    for number, group in groupby(np.flatnonzero(owners >= 0), lambda frame: int(owners[frame])):
+        frames = list(group)
+        start, end = float(times[frames[0]]), float(times[frames[-1]]) + step
+        chance = round(float(chances[frames].mean()), 4)
+        words[number] = Word(written[number], round(start, 3), round(end, 3), chance)
+    return words
+
+
+def _overlapping(heard: list[Word], start: float, end: float) -> list[Word]:
+    first = bisect_right(heard, start, key=lambda word: word.end)
+    return heard[first : bisect_left(heard, end, key=lambda word: word.start)]
+
+
+def _grown(found: dict[int, Word], heard: list[Word]) -> dict[int, Word]:
+    """Each word takes the rest of the heard words that it lies in, unless a neighbour has some."""
+    grown, previous_end = {}, -np.inf
+    starts = [word.start for word in found.values()][1:] + [np.inf]
+    for (number, word), next_start in zip(found.items(), starts, strict=False):
+        start, end = max(word.start, previous_end), word.end
+        if around := _overlapping(heard, start, end):
+            if max(previous_end, start - _MOST_GROWTH) <= around[0].start < start:
+                start = around[0].start
+            if end < around[-1].end <= min(next_start, end + _MOST_GROWTH):
+                end = around[-1].end
+        grown[number], previous_end = replace(word, start=start, end=end), end
+    return grown
+
+
+def _completed(
+    written: list[str], found: dict[int, Word], heard: list[Word], span: tuple[float, float]
+) -> list[Word]:
+    """Each run of missing words goes between the words that were found around it."""
+    words: list[Word] = []
+    for is_found, group in groupby(range(len(written)), found.__contains__):
+        numbers = list(group)
+        if is_found:
+            words += [found[number] for number in numbers]
+            continue
+        run, following = [written[number] for number in numbers], found.get(numbers[-1] + 1)
+        start = words[-1].end if words else span[0]
+        end = max(start, following.start if following else span[1])
+        leads = following is not None and (not words or ends_sentence(words[-1].word, run[0]))
+        words += _placed(run, _room(run, heard, start, end, leads))
+    return words
+
+
+def _room(run: list[str], heard: list[Word], start: float, end: float, leads: bool) -> Seconds:
+    """`[stretches, 2]`: when a run of words is said, given that it is between these times.
+
+    If more is heard than the run could be, it keeps to the word that it `leads`, or else follows.
+    """
+    length = sum(map(spoken_length, run))
+    inside = [(w.start, w.end) for w in _overlapping(heard, start, end) if length]
+    stretches = np.array([(a, b) for a, b in inside if start <= a and b <= end])
+    if not len(stretches):
+        seconds = min(length * _LETTER_SECONDS, end - start)
+        return np.array([(end - seconds, end) if leads else (start, start + seconds)])
+    stretches = stretches[::-1] if leads else stretches
+    said = np.cumsum(stretches[:, 1] - stretches[:, 0])
+    if said[-1] > length * _SLOWEST_LETTER_SECONDS:
+        stretches = stretches[: max(1, np.searchsorted(said, length * _LETTER_SECONDS))]
+    return np.sort(stretches, axis=0)
+
+
+def _placed(run: list[str], stretches: Seconds) -> list[Word]:
+    """Share the stretches out by length, keeping them whole if there are enough to go round."""
+    lengths = np.array([0, *map(spoken_length, run)])
+    edges = np.cumsum([0, *(stretches[:, 1] - stretches[:, 0])])
+    shares = np.cumsum(lengths) / max(lengths.sum(), 1) * edges[-1]
+    # Where each word ends, counted in stretches.
+    places = np.interp(shares, edges, np.arange(len(edges)))
+    spoken = np.cumsum(lengths > 0)
+    if (spare := len(stretches) - spoken[-1]) >= 0:
+        places = spoken + np.maximum.accumulate(np.clip(places.round() - spoken, 0, spare))
+
+    def time(place: float, is_end: bool) -> float:
+        number = int(np.clip(np.ceil(place) - 1 if is_end else place, 0, len(stretches) - 1))
+        return round(float(np.interp(place - number, (0, 1), stretches[number])), 3)
+
+    return [
+        Word(word, time(places[n], is_end=not lengths[n + 1]), time(places[n + 1], True), 0.0)
+        for n, word in enumerate(run)
+    ]
+
+
+def segments_of(words: Sequence[Word]) -> list[Segment]:
+    """A segment ends with a sentence or at a pause, and before it grows too long."""
+    groups: list[list[Word]] = []
+    for word in words:
+        if not groups or (
+            word.start - groups[-1][-1].end >= PAUSE
+            or word.end - groups[-1][0].start > LONGEST_SEGMENT
+            or (spoken_length(word.word) and _is_finished(groups[-1], word))
+        ):
+            groups.append([])
+        groups[-1].append(word)
+    return [_segment(group) for group in groups]
+
+
+def _is_finished(sentence: list[Word], following: Word) -> bool:
+    """A closing quote may stand alone after the full stop, as in French."""
+    last = sentence[-1].word
+    if not spoken_length(last) and len(sentence) > 1:
+        last = f"{sentence[-2].word} {last}"
+    return ends_sentence(last, following.word)
