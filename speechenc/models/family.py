@@ -82,6 +82,8 @@ class Decoder:
 
     config: type
     build: Callable[[Any, Parameters], object]
+    is_in: Callable[[ModelFile], bool] = lambda _: True
+    """Whether a file has it, for a family whose encoder also comes alone."""
 
 
 @dataclass(frozen=True)

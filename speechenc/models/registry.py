@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from speechenc.errors import UsageError
-from speechenc.models import granite, inkling, moonshine, qwen3_asr, wav2vec2, whisper
+from speechenc.models import granite, inkling, moonshine, qwen3_asr, seamless, wav2vec2, whisper
 from speechenc.models.dialect import Dialect, setting
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
@@ -17,6 +17,8 @@ FAMILIES = (
     inkling.FAMILY,
     moonshine.FAMILY,
     qwen3_asr.FAMILY,
+    seamless.FAMILY,
+    seamless.W2V_BERT_FAMILY,
     wav2vec2.FAMILY,
     whisper.FAMILY,
 )

@@ -65,7 +65,7 @@ def download_checkpoint(repository: str, wanted: Callable[[ModelFile], tuple[str
                 snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns="*/*")
             )
 
-    folder = fetch("*.json", "merges.txt", "*.jinja", ADAPTER_FILE)
+    folder = fetch("*.json", "merges.txt", "*.jinja", "sentencepiece.bpe.model", ADAPTER_FILE)
     if not (folder / "config.json").exists():
         raise ModelError(
             f"{repository}: not a checkpoint; name a file, as in {repository}/FILE.gguf"

@@ -15,7 +15,7 @@ from speechenc.models.alignment import best_path
 from speechenc.models.ctc import Alphabet, Word
 from speechenc.models.spelling import Spelling, spoken_length
 from speechenc.models.writing import ends_sentence
-from speechenc.tasks.ctc import LONGEST_SEGMENT, PAUSE, _segment
+from speechenc.tasks.ctc import LONGEST_SEGMENT, PAUSE, segment_of
 from speechenc.tasks.results import CtcTranscript, Segment
 
 LEAST_AGREEMENT = 0.35
@@ -209,7 +209,7 @@ def segments_of(words: Sequence[Word]) -> list[Segment]:
         ):
             groups.append([])
         groups[-1].append(word)
-    return [_segment(group) for group in groups]
+    return [segment_of(group) for group in groups]
 
 
 def _is_finished(sentence: list[Word], following: Word) -> bool:

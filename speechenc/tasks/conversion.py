@@ -49,7 +49,7 @@ def _halves(network: Network) -> Iterator[tuple[bool, Any, Parameters]]:
     if RANDOM_KEY in network.file.metadata:
         return
     decoder, names = network.family.decoder, network.dialect.decoder
-    if decoder and names:
+    if decoder and names and decoder.is_in(network.file):
         with blaming(network.file):
             config: Any = names.read_config(network.file, decoder.config)
             parameters = Parameters(names, network.file)

@@ -11,7 +11,7 @@ PAUSE = 0.6
 LONGEST_SEGMENT = 30.0
 
 
-def _segment(words: list[Word]) -> Segment:
+def segment_of(words: list[Word]) -> Segment:
     return Segment(words[0].start, words[-1].end, " ".join(w.word for w in words), tuple(words))
 
 
@@ -30,11 +30,11 @@ def decoded(steps: Iterable[Step], alphabet: Alphabet) -> Iterator[CtcTranscript
                 word.start - open_words[-1].end >= PAUSE
                 or word.end - open_words[0].start > LONGEST_SEGMENT
             ):
-                segments.append(_segment(open_words))
+                segments.append(segment_of(open_words))
                 open_words = []
             open_words.append(word)
         if is_last and open_words:
-            segments.append(_segment(open_words))
+            segments.append(segment_of(open_words))
         yield CtcTranscript(
             model=piece.model,
             start=piece.start,

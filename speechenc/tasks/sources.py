@@ -45,7 +45,7 @@ def _state(source: Source) -> str | None:
     """`None` if the download is no longer, or not yet, on this machine."""
     if isinstance(source, Path):
         # Results may be saved beside a checkpoint without changing it.
-        suffixes = (".json", ".safetensors", ".bin", ".jinja")
+        suffixes = (".json", ".safetensors", ".bin", ".jinja", ".model")
         files = sorted(source.iterdir()) if source.is_dir() else []
         kept = [path for path in files if path.suffix in suffixes or path.name == "merges.txt"]
         return fingerprint(*filter(Path.is_file, kept or [source]))
