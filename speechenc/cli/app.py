@@ -21,6 +21,8 @@ app = typer.Typer(
 for command in (
     audio_commands.encode,
     audio_commands.ctc,
+    audio_commands.transcribe,
+    audio_commands.align,
     model_commands.info,
     model_commands.models,
     model_commands.convert,

@@ -27,7 +27,7 @@ from speechenc.tasks.results import Result
 from speechenc.tasks.writers import Writer
 
 _BINARY = ("npy", "npz", "safetensors")
-_STAGES = ("load", "audio", "front end", "encoder", "output")
+_STAGES = ("load", "audio", "front end", "encoder", "decoder", "output")
 
 Task = Callable[..., Iterator[Result]]
 """Takes a path and `AudioOptions`."""
@@ -70,12 +70,21 @@ class Run:
                 raise UsageError("--plot draws one result; give one input and one channel")
         self._duration = 0.0
 
-    def load(self, name: str, attention: Attention = "windowed") -> Model:
+    def load(
+        self,
+        name: str,
+        attention: Attention = "windowed",
+        decoder: str | None = None,
+        also_read: Collection[str] = (),
+    ) -> Model:
         options, (source, _) = self._options, parse_name(name)
         model_files = [source, *source.glob("*")] if isinstance(source, Path) else []
+        model_files += map(Path, filter(None, (decoder, *also_read)))
         check_outputs(self.plan, [options.plot] if options.plot else [], model_files)
         threads = cpu_threads(options.threads)
-        self._model = load(name, device=options.device, threads=threads, attention=attention)
+        self._model = load(
+            name, device=options.device, threads=threads, attention=attention, decoder=decoder
+        )
         return self._model
 
     def __call__(self, task: Task, write: Writer, plots_ctc: bool = False) -> int:
@@ -140,7 +149,11 @@ def _timing_report(model: Model, duration: float) -> str:
     return "\n".join(
         [
             f"{model.name} on {where}",
-            *(f"{stage:<10}{1000 * seconds[stage]:9.1f} ms" for stage in _STAGES),
+            *(
+                f"{stage:<10}{1000 * seconds[stage]:9.1f} ms"
+                for stage in _STAGES
+                if stage in seconds
+            ),
             f"{duration:.2f} s of audio at {duration / work:.0f}x real time, not counting the load",
         ]
     )

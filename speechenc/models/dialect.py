@@ -116,6 +116,8 @@ class Dialect:
     """Settings of which only one value is supported; `None` if they must be absent."""
     derive: Callable[[ModelFile], Mapping[str, Stored]] | None = None
     """Makes the tensors that the file holds in another shape, under the names they would have."""
+    partner: "Dialect | None" = None
+    """That of a second file, which holds the decoder."""
     needed: tuple[str, ...] = ("",)
     """Prefixes of the tensors in use, so that other shards of a checkpoint are not downloaded."""
 

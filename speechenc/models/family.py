@@ -14,6 +14,7 @@ from speechenc.engines.tensor import Tensor
 from speechenc.models.ctc import Alphabet
 from speechenc.models.dialect import Dialect
 from speechenc.models.parameters import Parameters
+from speechenc.models.transcriber import Transcriber
 from speechenc.store.model_file import ModelFile
 
 Layer = int | Literal["features", "encoder", "output", "ctc"]
@@ -82,6 +83,7 @@ class Decoder:
 
     config: type
     build: Callable[[Any, Parameters], object]
+    transcriber: type[Transcriber[Any, Any]]
     is_in: Callable[[ModelFile], bool] = lambda _: True
     """Whether a file has it, for a family whose encoder also comes alone."""
 

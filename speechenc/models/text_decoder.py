@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from speechenc.arrays import Floats, Indices
 from speechenc.engines import ops
 from speechenc.engines.tensor import Tensor
-from speechenc.models.parameters import Parameters
+from speechenc.models.parameters import Parameters, Role
 from speechenc.models.streams import Past
 from speechenc.models.transformer import BlockShape, FeedForward, SelfAttention
 
@@ -63,17 +63,21 @@ class TextDecoder:
         positions: Floats | None = None,
         embedding_scale: float = 1.0,
         gated: bool = False,
+        head: str = "token_embd",
     ) -> None:
-        """`positions` are added to the scaled token embeddings, which are also the output head."""
+        """`positions` are added to the scaled token embeddings."""
         decoder = parameters / "dec"
         self.depth, self.key_heads, self.head_size = layers, shape.heads, shape.head_size
         self.positions, self.embedding_scale = positions, embedding_scale
-        self.head = decoder.linear("token_embd", vocabulary, shape.width, bias=False)
+        self.head = decoder.linear(head, vocabulary, shape.width, bias=False)
+        self.embeddings = decoder.stored(
+            "token_embd.weight", (vocabulary, shape.width), Role.MATRIX
+        )
         self.blocks = [DecoderBlock(shape, decoder / "blocks" / n, gated) for n in range(layers)]
         self.final_norm = decoder.norm("final_norm", shape.width, shape.epsilon, shape.norm_bias)
 
     def embed(self, tokens: Sequence[int], positions: Indices | None = None) -> Floats:
-        rows = self.head.parts[0].rows(tokens) * self.embedding_scale
+        rows = self.embeddings.rows(tokens) * self.embedding_scale
         if self.positions is not None:
             rows += self.positions[slice(len(rows)) if positions is None else positions]
         return rows

@@ -14,6 +14,8 @@ from speechenc.models.search import Hypothesis, Request, search
 from speechenc.models.streams import Streams, TokenNetwork
 from speechenc.store.model_file import ModelFile
 
+WIDEST_BEAM = 16
+
 
 @dataclass(frozen=True)
 class Wishes:
@@ -22,6 +24,10 @@ class Wishes:
     prompt: str | None = None
     beam: int = 1
     words: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.beam <= WIDEST_BEAM:
+            raise UsageError(f"the beam must be from 1 to {WIDEST_BEAM}, not {self.beam}")
 
 
 @dataclass

@@ -3,12 +3,14 @@
 from typing import Literal, get_args
 
 DEFAULT_MODEL = "wav2vec2-base-960h"
+DEFAULT_TRANSCRIBER = "whisper-base:q8_0"
 
 WeightType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_k"]
 Pool = Literal["mean", "max", "meanstd"]
 Attention = Literal["windowed", "full"]
 OutputType = Literal["f32", "f16"]
 EmbeddingFormat = Literal["npy", "npz", "safetensors", "json", "jsonl"]
-CtcFormat = Literal["txt", "json", "jsonl", "tsv", "ctm", "npy", "npz"]
+TextFormat = Literal["txt", "json", "jsonl", "srt", "vtt", "tsv", "ctm"]
+CtcFormat = Literal[TextFormat, "npy", "npz"]
 
 WEIGHT_TYPES: tuple[str, ...] = get_args(WeightType)

@@ -12,8 +12,9 @@ from speechenc.engines.tensor import Input, Tensor
 from speechenc.errors import UsageError
 from speechenc.models.family import Encoder, Layer
 from speechenc.models.parameters import Parameters
-from speechenc.models.registry import CATALOGUE, Network, blaming, build_network
-from speechenc.tasks.sources import RANDOM_KEY, open_gguf
+from speechenc.models.registry import CATALOGUE, blaming
+from speechenc.tasks.pairs import open_network
+from speechenc.tasks.sources import RANDOM_KEY
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,10 @@ class CatalogueEntry:
     commands: list[str]
 
 
-def _commands(encoder: Encoder) -> list[str]:
-    return ["encode", "ctc"] if encoder.alphabet else ["encode"]
+def _commands(encoder: Encoder, has_decoder: bool) -> list[str]:
+    if encoder.alphabet:
+        return ["encode", "ctc", "transcribe", "align"]
+    return ["encode", "transcribe"] if has_decoder else ["encode"]
 
 
 def _types(parameters: Parameters) -> dict[str, int]:
@@ -72,8 +75,8 @@ def _layers(encoder: Encoder) -> list[LayerShape]:
 
 
 def describe(name: str | os.PathLike[str]) -> Description:
-    file, _ = open_gguf(name)
-    network = build_network(file)
+    network, _, find_decoder = open_network(name)
+    file = network.file
     with blaming(file):
         layers = _layers(network.encoder)
     return Description(
@@ -86,7 +89,7 @@ def describe(name: str | os.PathLike[str]) -> Description:
         types=_types(network.parameters),
         layers=layers,
         shortest_seconds=network.encoder.shortest / SAMPLE_RATE,
-        commands=_commands(network.encoder),
+        commands=_commands(network.encoder, find_decoder() is not None),
     )
 
 
@@ -94,13 +97,19 @@ def catalogue() -> list[CatalogueEntry]:
     entries = []
     for name, (family, published) in CATALOGUE.items():
         parameters = Parameters(family.dialects[0].encoder, None)
-        commands = _commands(family.encoder(published.config, parameters))
+        commands = _commands(
+            family.encoder(published.config, parameters), family.decoder is not None
+        )
         size = sum(_types(parameters).values())
         entries.append(CatalogueEntry(name, published.repository, family.name, size, commands))
     return entries
 
 
-def check_serves(name: str, network: Network, command: str) -> None:
-    if command not in _commands(network.encoder):
-        able = ", ".join(entry.name for entry in catalogue() if command in entry.commands)
-        raise UsageError(f"{name} cannot run `{command}`; models that can: {able}")
+def cannot_serve(name: str, command: str, reason: str) -> UsageError:
+    able = {
+        entry.family: entry.name for entry in reversed(catalogue()) if command in entry.commands
+    }
+    examples = ", ".join(reversed(able.values()))
+    return UsageError(
+        f"{name} cannot run `{command}`: {reason}; models that can include {examples}"
+    )

@@ -1,48 +1,58 @@
 """The Python API."""
 
+import logging
 import os
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self, Unpack, get_args
+from functools import cached_property, partial
+from typing import Any, Self, Unpack, get_args
 
 import numpy as np
 
+from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio, name_of
 from speechenc.engines.engine import Engine
 from speechenc.errors import OutputError, UsageError
-from speechenc.models.registry import build_network
+from speechenc.models.transcriber import Wishes
 from speechenc.tasks.choices import DEFAULT_MODEL, Attention, OutputType, Pool
 from speechenc.tasks.ctc import decoded
-from speechenc.tasks.description import check_serves
+from speechenc.tasks.description import cannot_serve
 from speechenc.tasks.frames import AudioOptions, FramePipeline
 from speechenc.tasks.images import ImagePipeline, is_image
 from speechenc.tasks.layers import LayerChoice, Selection, select_layers
+from speechenc.tasks.pairs import Name, open_network
 from speechenc.tasks.pooling import pooled
-from speechenc.tasks.results import CtcTranscript, Embeddings
-from speechenc.tasks.sources import RANDOM_KEY, open_gguf
+from speechenc.tasks.results import CtcTranscript, Embeddings, Transcript
+from speechenc.tasks.sources import RANDOM_KEY
 from speechenc.tasks.stopwatch import Stopwatch
+from speechenc.tasks.transcription import Aligner, Transcription, aligned, load_transcription
 
 
 class Model:
     """A loaded model. It may be shared between threads, whose calls take turns."""
 
     def __init__(
-        self, name: str | os.PathLike[str], device: str, threads: int | None, attention: Attention
+        self,
+        name: str | os.PathLike[str],
+        device: str,
+        threads: int | None,
+        attention: Attention,
+        decoder: Name | None = None,
     ) -> None:
         _check_choice("attention", attention, get_args(Attention))
         self.stopwatch = Stopwatch()
         with self.stopwatch.stage("load"):
             self.engine = Engine(device, threads)
             self._release = weakref.finalize(self, self.engine.close)
-            file, key = open_gguf(name)
-            self.network = build_network(file, attention)
+            self.network, key, self._find_decoder = open_network(name, decoder, attention)
             self.engine.prepare(self.network.parameters.matrices, key)
         self.name = os.fspath(name)
-        if RANDOM_KEY in file.metadata and not self.name.lower().startswith("random:"):
+        if RANDOM_KEY in self.network.file.metadata and not self.name.lower().startswith("random:"):
             self.name = f"random:{self.name}"
         self._frames = FramePipeline(self.name, self.network, self.engine, self.stopwatch)
         self._patches = ImagePipeline(self.name, self.network, self.engine, self.stopwatch)
+        self._aligners: dict[str, Model] = {}
 
     def encode(
         self,
@@ -82,14 +92,85 @@ class Model:
 
     def ctc_stream(self, audio: Audio, **options: Unpack[AudioOptions]) -> Iterator[CtcTranscript]:
         """Like `ctc`, in pieces as they are ready."""
-        check_serves(self.name, self.network, "ctc")
-        alphabet = self.network.encoder.alphabet
-        assert alphabet
+        if not (alphabet := self.network.encoder.alphabet):
+            raise cannot_serve(self.name, "ctc", "it has no CTC head")
         return decoded(self._frames(audio, Selection(("ctc",), False), **options), alphabet)
+
+    def transcribe(self, audio: Audio, **options: Any) -> Transcript:
+        """Text from the model's decoder or, if it has none, its CTC head.
+
+        It takes the options of `transcribe_stream`.
+        """
+        return Transcript.join(self.transcribe_stream(audio, **options))
+
+    def transcribe_stream(
+        self,
+        audio: Audio,
+        *,
+        language: str | None = None,
+        translate: bool = False,
+        prompt: str | None = None,
+        beam: int = 1,
+        words: bool = False,
+        aligner: Name | None = None,
+        **options: Unpack[AudioOptions],
+    ) -> Iterator[Transcript]:
+        """Like `transcribe`, in pieces as they are ready. An `aligner` model times the words."""
+        wishes = Wishes(language, translate, prompt, beam, words or aligner is not None)
+        if not (transcription := self._transcription):
+            if wishes.language or wishes.translate or wishes.prompt or beam > 1 or aligner:
+                raise UsageError(f"{self.name} has no decoder, and its CTC head takes no options")
+            return self.ctc_stream(audio, **options)
+        needs_aligner = wishes.words and (aligner is not None or not transcription.times_words)
+        if needs_aligner:
+            return transcription(
+                audio, replace(wishes, words=False), self._aligner(aligner), **options
+            )
+        return transcription(audio, wishes, None, **options)
+
+    @cached_property
+    def _transcription(self) -> Transcription | None:
+        with self.stopwatch.stage("load"):
+            if decoder := self._find_decoder():
+                return load_transcription(
+                    self.name, self.network, decoder, self.engine, self._frames, self.stopwatch
+                )
+        if not self.network.encoder.alphabet:
+            is_half = self.network.dialect.partner is not None
+            reason = (
+                "its language model is not beside it (see --decoder)"
+                if is_half
+                else "it has neither a text decoder nor a CTC head"
+            )
+            raise cannot_serve(self.name, "transcribe", reason)
+        logging.getLogger("speechenc").info("%s has no text decoder; using its CTC head", self.name)
+        return None
+
+    def _aligner(self, name: Name | None) -> Aligner:
+        model = self
+        if name or not self.network.encoder.alphabet:
+            name = os.fspath(name or f"{DEFAULT_MODEL}:q8_0")
+            if name not in self._aligners:
+                with self.stopwatch.stage("load"):
+                    self._aligners[name] = load(
+                        name, device=self.engine.device.name, threads=self.engine.threads
+                    )
+            model = self._aligners[name]
+        if not model.network.encoder.alphabet:
+            raise cannot_serve(model.name, "align", "it has no CTC head")
+        return partial(model.ctc_stream, sample_rate=SAMPLE_RATE)
+
+    def align(self, audio: Audio, text: str, **options: Unpack[AudioOptions]) -> Transcript:
+        """Times for every word of a known transcript, written as people write it."""
+        if not self.network.encoder.alphabet:
+            raise cannot_serve(self.name, "align", "it has no CTC head")
+        return aligned(self.ctc_stream(audio, **options), text, name_of(audio))
 
     def close(self) -> None:
         """Free the threads and memory now, rather than when the model is collected."""
         self._release()
+        for aligner in self._aligners.values():
+            aligner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -104,9 +185,13 @@ def load(
     device: str = "auto",
     threads: int | None = None,
     attention: Attention = "windowed",
+    decoder: Name | None = None,
 ) -> Model:
-    """Load a GGUF, a checkpoint, a place on the hub or a catalogue name; `:TYPE` may follow."""
-    return Model(name, device, threads, attention)
+    """Load a GGUF, a checkpoint, a place on the hub or a catalogue name; `:TYPE` may follow.
+
+    `decoder` picks the language model for a llama.cpp `mmproj` file.
+    """
+    return Model(name, device, threads, attention, decoder)
 
 
 def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:

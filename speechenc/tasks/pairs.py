@@ -4,15 +4,19 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from speechenc.errors import ModelError, UsageError
+from speechenc.files import fingerprint
 from speechenc.models.dialect import Dialect, Names, setting
-from speechenc.models.registry import FAMILIES, Network
+from speechenc.models.registry import FAMILIES, Network, build_network
 from speechenc.store.gguf_reader import read_gguf
 from speechenc.store.model_file import ModelFile
-from speechenc.tasks.sources import open_gguf, open_stored
+from speechenc.store.vocabulary import TOKENS
+from speechenc.tasks.naming import HubCheckpoint, parse_name
+from speechenc.tasks.sources import RANDOM_KEY, entry_stem, open_gguf, open_stored
 
 Name = str | os.PathLike[str]
 
@@ -59,38 +63,52 @@ def _partner(half: ModelFile, fits: Callable[[ModelFile], bool], remedy: str) ->
     return found[0] if found else None
 
 
-def halves_of(name: Name, decoder: Name | None) -> tuple[Name, Name | None]:
-    """If `name` is a pair's language model, its audio half and then itself."""
-    text = open_stored(name)
-    if text is None or not any(partner.matches(text) for _, partner in _pairings()):
-        return name, decoder
-    if decoder:
-        raise UsageError(f"{text.path} is a language model already; give the mmproj file to -m")
+def open_network(
+    name: Name, decoder: Name | None = None, attention: str = "windowed"
+) -> tuple[Network, str, Callable[[], DecoderFile | None]]:
+    """The encoder, its cache key, and how to find the decoder when it is wanted."""
+    try:
+        file, key = open_gguf(name)
+        network = build_network(file, attention)
+    except ModelError:
+        text = None if isinstance(parse_name(name)[0], HubCheckpoint) else open_stored(name)
+        if text is None or not any(partner.matches(text) for _, partner in _pairings()):
+            raise
+        return open_network(_audio_half(text, parse_name(name)[1], decoder), text.path, attention)
+    if decoder and not network.dialect.partner:
+        raise UsageError(f"--decoder is for a llama.cpp mmproj file, which {name} is not")
+    return network, key, partial(_find_decoder, name, network, key, decoder)
+
+
+def _audio_half(text: ModelFile, kind: str | None, decoder: Name | None) -> str:
     remedy = "give the mmproj file to -m, and this one to --decoder"
+    if decoder:
+        raise UsageError(f"{text.path} is a language model too; {remedy}")
     if not (audio := _partner(text, lambda file: _are_pair(file, text), remedy)):
         raise text.error(
             f"it is only a language model, and no mmproj file beside it fits; {remedy}"
         )
-    kind = os.fspath(name).rpartition(":")[2]
-    return audio if os.fspath(name).endswith(text.path.name) else f"{audio}:{kind}", text.path
+    return f"{audio}:{kind}" if kind else str(audio)
 
 
-def find_decoder(
+def _find_decoder(
     name: Name, network: Network, key: str, decoder: Name | None
 ) -> DecoderFile | None:
-    family, dialect = network.family, network.dialect
+    file, dialect = network.file, network.dialect
     if dialect.partner and dialect.partner.decoder:
-        audio = open_stored(name) or network.file
-        decoder = decoder or _partner(
-            audio, lambda file: _are_pair(audio, file), "pick one with --decoder"
-        )
+        audio = open_stored(name) or file
+        decoder = decoder or _partner(audio, partial(_are_pair, audio), "pick one with --decoder")
         if not decoder:
             return None
-        text, text_key = open_gguf(decoder)
-        if not _are_pair(audio, text):
-            raise text.error(f"it is not the language model of {audio.path.name}")
+        text = open_stored(decoder)
+        if text is None or not _are_pair(audio, text):
+            raise ModelError(f"{decoder}: it is not the language model of {audio.path.name}")
+        text_key = f"{entry_stem(text.path)}.stored.{fingerprint(text.path)}"
         return DecoderFile(text, dialect.partner.decoder, text_key)
-    if family.decoder and dialect.decoder and family.decoder.is_in(network.file):
-        source, _, state = key.rpartition(".")
-        return DecoderFile(network.file, dialect.decoder, f"{source}.decoder.{state}")
-    return None
+    own = network.family.decoder
+    if not (own and dialect.decoder and own.is_in(file)) or RANDOM_KEY in file.metadata:
+        return None
+    if TOKENS not in file.metadata and (stored := open_stored(name)):
+        file = replace(file, path=stored.path)  # The vocabulary lies beside the original.
+    source, _, state = key.rpartition(".")
+    return DecoderFile(file, dialect.decoder, f"{source}.decoder.{state}")

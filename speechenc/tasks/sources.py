@@ -83,14 +83,19 @@ def _write(source: Source, file: ModelFile | None, kind: str, path: Path) -> Non
         write_converted(file or _open(source), _title(source), kind, path)
 
 
+def open_stored(name: str | os.PathLike[str]) -> ModelFile | None:
+    """The file that a name stands for, as it is and whatever type is asked for, if it is one."""
+    source, _ = parse_name(name)
+    is_file = isinstance(source, HubFile) or (isinstance(source, Path) and not source.is_dir())
+    return _open(source) if is_file and not isinstance(source, RandomWeights) else None
+
+
 def open_gguf(name: str | os.PathLike[str]) -> tuple[ModelFile, str]:
     """The GGUF to run, and a key for whatever else is cached for it."""
     source, kind = parse_name(name)
-    file = None
-    if isinstance(source, HubFile) or (isinstance(source, Path) and not source.is_dir()):
-        file = _open(source)
-        if file.container == "gguf" and kind is None:
-            return file, f"{entry_stem(source)}.stored.{fingerprint(file.path)}"
+    file = open_stored(name)
+    if file and file.container == "gguf" and kind is None:
+        return file, f"{entry_stem(source)}.stored.{fingerprint(file.path)}"
     kind = kind or "f16"
     folder, stem = cache_folder() / "models", f"{entry_stem(source)}.{kind}"
     path = next(folder.glob(f"{stem}.v{FORMAT_VERSION}.{_state(source) or '*'}.gguf"), None)

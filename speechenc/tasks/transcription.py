@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -16,11 +17,15 @@ from speechenc.audio.blocks import Audio
 from speechenc.audio.pauses import Utterance, utterances
 from speechenc.audio.pipes import is_pipe
 from speechenc.audio.speech import Reading, Speech, open_speech
+from speechenc.engines.engine import Engine
 from speechenc.errors import AudioError, UsageError
 from speechenc.models.family import Grid
+from speechenc.models.parameters import Parameters
+from speechenc.models.registry import Network, blaming
 from speechenc.models.transcriber import Recording, Segment, Wishes
 from speechenc.tasks.alignment import align_words, segments_of
-from speechenc.tasks.frames import AudioOptions, Step
+from speechenc.tasks.frames import AudioOptions, FramePipeline, Step
+from speechenc.tasks.pairs import DecoderFile
 from speechenc.tasks.parts import MOST_STREAMS, Heard, Part, PartReader
 from speechenc.tasks.results import CtcTranscript, Embeddings, Transcript
 from speechenc.tasks.stopwatch import Stopwatch
@@ -44,6 +49,7 @@ def _with_liveness(pieces: Iterator[Floats]) -> tuple[Iterator[Floats], bool]:
 
 class Transcription:
     def __init__(self, name: str, reader: PartReader, grid: Grid, stopwatch: Stopwatch) -> None:
+        self.times_words = reader.transcriber.times_words
         self._name, self.reader, self._grid, self._stopwatch = name, reader, grid, stopwatch
 
     def __call__(
@@ -53,6 +59,7 @@ class Transcription:
         rest: dict[str, Any] = {**options}
         chunk, watch, reading = rest.pop("chunk", None), rest.pop("watch", None), Reading(**rest)
         reading.check_suits(audio)
+        wishes = self.reader.transcriber.settle(wishes)
         trained = self.reader.transcriber.longest
         if chunk and not 1 <= chunk <= trained:
             raise UsageError(f"--chunk must be from 1 to {trained:g} s for {self._name}")
@@ -80,10 +87,9 @@ class Transcription:
                         language=part.recording.language,
                     )
                     reached = utterance.end
-                    for step in (
-                        self._steps(speech, piece, part, heard, utterance.is_last) if watch else ()
-                    ):
-                        watch(step)
+                    if watch:
+                        for step in self._steps(speech, piece, part, heard, utterance.is_last):
+                            watch(step)
                     yield piece
 
         return pieces()
@@ -92,7 +98,7 @@ class Transcription:
         self, audio: Audio, speech: Speech, longest: float, wishes: Wishes, is_one_pass: bool
     ) -> Iterator[tuple[Utterance, Part, Heard]]:
         samples, is_live, recording = speech.pieces, False, Recording()
-        if not isinstance(audio, np.ndarray) and is_pipe(audio) and not is_one_pass:
+        if not isinstance(audio, np.ndarray) and is_pipe(os.fspath(audio)) and not is_one_pass:
             samples, is_live = _with_liveness(samples)
         stream = self._stopwatch.pulling("audio", utterances(samples, longest, eager=is_live))
         while batch := list(itertools.islice(stream, 1 if is_live else MOST_STREAMS)):
@@ -123,8 +129,8 @@ class Transcription:
             frame_rate=self._grid.rate,
         )
         if not math.isclose(part.start, piece.start):
-            nothing = {"embeddings": frames[:0], "times": spoken.times[:0]}
-            gap = replace(spoken, start=piece.start, duration=part.start - piece.start, **nothing)
+            nothing = replace(spoken, embeddings=frames[:0], times=spoken.times[:0])
+            gap = replace(nothing, start=piece.start, duration=part.start - piece.start)
             yield Step(part.samples[:0], gap, speech.length, False)
         yield Step(part.samples, spoken, speech.length, is_last)
 
@@ -135,3 +141,47 @@ def _with_words(part: Part, segments: tuple[Segment, ...], aligner: Aligner) -> 
     samples = np.pad(part.samples, (0, max(0, SAMPLE_RATE // 10 - len(part.samples))))
     words = align_words(aligner(samples), " ".join(each.text for each in segments), check=False)
     return tuple(segment.later_by(part.start) for segment in segments_of(words))
+
+
+def load_transcription(
+    name: str,
+    network: Network,
+    decoder: DecoderFile,
+    engine: Engine,
+    frames: FramePipeline,
+    stopwatch: Stopwatch,
+) -> Transcription:
+    kind, encoder = network.family.decoder, network.encoder
+    assert kind
+    with blaming(decoder.file):
+        config: Any = decoder.names.read_config(decoder.file, kind.config)
+        parameters = Parameters(decoder.names, decoder.file)
+        transcriber = kind.transcriber(engine, decoder.file, config, kind.build(config, parameters))
+    engine.prepare(parameters.matrices, decoder.key)
+
+    def encode(samples: Floats) -> Floats:
+        long_enough = np.pad(samples, (0, max(0, encoder.shortest - len(samples))))
+        return frames._run(long_enough, ("output",))[0]
+
+    return Transcription(
+        name, PartReader(transcriber, encode, stopwatch), encoder.grid("output"), stopwatch
+    )
+
+
+def aligned(pieces: Iterator[CtcTranscript], text: str, name: str) -> Transcript:
+    first, durations = next(pieces), list[float]()
+
+    def counted() -> Iterator[CtcTranscript]:
+        for piece in itertools.chain([first], pieces):
+            durations.append(piece.duration)
+            yield piece
+
+    segments = tuple(segments_of(align_words(counted(), text, name=name)))
+    return Transcript(
+        model=first.model,
+        start=first.start,
+        duration=sum(durations),
+        channel=first.channel,
+        window=first.window,
+        segments=segments,
+    )

@@ -9,6 +9,7 @@ from speechenc.models.family import Decoder, Extras, Family, Published
 from speechenc.models.granite.decoder import DecoderConfig
 from speechenc.models.granite.dialects import DIALECTS
 from speechenc.models.granite.network import BANK, WINDOW_SIZE, Config, Granite
+from speechenc.models.granite.transcriber import GraniteTranscriber
 from speechenc.models.language_model import LanguageModel
 from speechenc.store.checkpoint import read_json
 from speechenc.store.model_file import ModelFile
@@ -86,6 +87,6 @@ FAMILY = Family(
             "granite-speech-3.3-8b": Config(symbols=256, output_width=4096),
         }.items()
     },
-    decoder=Decoder(DecoderConfig, LanguageModel),
+    decoder=Decoder(DecoderConfig, LanguageModel, GraniteTranscriber),
     extras=_extras,
 )

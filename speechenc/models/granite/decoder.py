@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from speechenc.models.dialect import Names, may_be_zero, setting
 from speechenc.models.language_model import LanguageModelConfig
+from speechenc.models.llama_cpp import TENSORS, text_file
 from speechenc.store.model_file import ModelFile
 
 
@@ -54,15 +55,17 @@ CRISPASR = Names(
         "audio_token": "granite_speech.audio_token_index",
         "end_token": "granite_speech.llm.eos_token_id",
     },
-    {
-        "dec": "",
-        "blocks": "blk",
-        "norm_attn": "attn_norm",
-        **{f"attn.{name}": f"attn_{name}" for name in "qkv"},
-        "attn.o": "attn_output",
-        "norm_ffn": "ffn_norm",
-        **{f"ffn.{name}": f"ffn_{name}" for name in ("gate", "up", "down")},
-    },
+    TENSORS,
+)
+
+LLAMA_CPP = text_file(
+    "granite",
+    embedding_scale="granite.embedding_scale",
+    attention_scale="granite.attention.scale",
+    residual_scale="granite.residual_scale",
+    logit_divisor="granite.logit_scale",
+    end_token="tokenizer.ggml.eos_token_id",
+    adjacent_pairs=lambda _: True,
 )
 
 

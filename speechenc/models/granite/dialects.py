@@ -156,6 +156,7 @@ LLAMA_CPP = Dialect(
             },
         },
     ),
+    partner=decoder.LLAMA_CPP,
 )
 
 

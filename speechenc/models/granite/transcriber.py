@@ -27,6 +27,7 @@ _SYSTEM = (
     "Knowledge Cutoff Date: April 2024.\nToday's Date: December 19, 2024.\n"
     "You are Granite, developed by IBM. You are a helpful AI assistant"
 )
+_GRANITE_3 = range(49_000, 50_000)  # The size of its vocabulary.
 _ROLE, _ROLE_END, _END = "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"
 
 
@@ -56,13 +57,13 @@ class GraniteTranscriber(Transcriber[DecoderConfig, LanguageModel]):
         if (template := setting(self.file, "tokenizer.chat_template")) is not None:
             return _ROLE in str(template)
         is_plus = bool(setting(self.file, "granite_speech.proj.cat_layers"))
-        return is_plus or 40_000 < self.config.audio_token < 50_000
+        return is_plus or self.config.vocabulary in _GRANITE_3
 
     def _prompt(self, instruction: str) -> tuple[list[int], list[int]]:
         """The tokens before the audio, and those after it."""
         if not self._has_roles():
             return self.tokens("", "USER: "), self.tokens("", f"{instruction}\n ASSISTANT:")
-        is_plus = self.config.audio_token > 50_000
+        is_plus = self.config.vocabulary not in _GRANITE_3
         return (
             self.tokens(_ROLE, "system", _ROLE_END, _SYSTEM, _END, "\n", _ROLE, "user", _ROLE_END),
             self.tokens("", " " * is_plus + instruction, _END, "\n", _ROLE, "assistant", _ROLE_END),

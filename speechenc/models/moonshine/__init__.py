@@ -13,6 +13,7 @@ from speechenc.models.moonshine.network import (
     Moonshine,
     text_decoder,
 )
+from speechenc.models.moonshine.transcriber import MoonshineTranscriber
 from speechenc.store.model_file import ARCHITECTURE, ModelFile
 from speechenc.store.vocabulary import read_vocabulary
 
@@ -202,7 +203,7 @@ FAMILY = Family(
         "moonshine-tiny": Published("UsefulSensors/moonshine-tiny", Config(6, 288, 8, 1152)),
         "moonshine-base": Published("UsefulSensors/moonshine-base", Config(8, 416, 8, 1664, 0.62)),
     },
-    decoder=Decoder(DecoderConfig, text_decoder),
+    decoder=Decoder(DecoderConfig, text_decoder, MoonshineTranscriber),
     extras=_extras,
     kernel_type="f32",
 )

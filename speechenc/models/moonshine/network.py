@@ -84,4 +84,5 @@ class Moonshine(Encoder):
 
 def text_decoder(config: DecoderConfig, parameters: Parameters) -> TextDecoder:
     shape = replace(config.block_shape(), activation=ops.swiglu)
-    return TextDecoder(shape, config.layers, config.vocabulary, parameters, gated=True)
+    head = "output" if parameters.has("dec.output.weight") else "token_embd"
+    return TextDecoder(shape, config.layers, config.vocabulary, parameters, gated=True, head=head)

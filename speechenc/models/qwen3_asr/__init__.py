@@ -8,6 +8,7 @@ from speechenc.models.family import Decoder, Extras, Family, Published
 from speechenc.models.language_model import LanguageModel, LanguageModelConfig
 from speechenc.models.qwen3_asr.dialects import DIALECTS
 from speechenc.models.qwen3_asr.network import BANK, HOP, Config, Qwen3Asr
+from speechenc.models.qwen3_asr.transcriber import Qwen3AsrTranscriber
 from speechenc.store.model_file import ModelFile
 from speechenc.store.vocabulary import TOKENS, read_chat_template, read_vocabulary
 
@@ -82,6 +83,6 @@ FAMILY = Family(
         "qwen3-asr-0.6b": Published("Qwen/Qwen3-ASR-0.6B", Config(18, 896, 14, 3584, 1024)),
         "qwen3-asr-1.7b": Published("Qwen/Qwen3-ASR-1.7B", Config(24, 1024, 16, 4096, 2048)),
     },
-    decoder=Decoder(LanguageModelConfig, LanguageModel),
+    decoder=Decoder(LanguageModelConfig, LanguageModel, Qwen3AsrTranscriber),
     extras=_extras,
 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.models.dialect import PRESENT, Dialect, Key, Names, leading_size
+from speechenc.models.llama_cpp import TENSORS, language_model_keys, text_file
 from speechenc.models.qwen3_asr.network import BANK, CHUNK, HOP
 from speechenc.store.model_file import ARCHITECTURE
 
@@ -45,11 +46,9 @@ _GGML_BLOCKS = {
     "blocks": "blk",
     "norm_attn": "attn_norm",
     "norm_ffn": "ffn_norm",
-    **{f"attn.{name}": f"attn_{name}" for name in ("q", "k", "v", "out", "q_norm", "k_norm")},
-    "attn.o": "attn_output",
+    **{f"attn.{name}": f"attn_{name}" for name in ("q", "k", "v", "out")},
     "ffn.fc1": "ffn_up",
     "ffn.fc2": "ffn_down",
-    **{f"ffn.{name}": f"ffn_{name}" for name in ("gate", "up", "down")},
 }
 
 TRANSCRIBE_CPP = Dialect(
@@ -110,21 +109,8 @@ QWENASR = Dialect(
         },
     ),
     decoder=_language_model(
-        _under(
-            "qwenasr.",
-            layers="block_count",
-            width="embedding_length",
-            heads="attention.head_count",
-            key_heads="attention.head_count_kv",
-            head_size="attention.key_length",
-            hidden="feed_forward_length",
-            vocabulary="vocab_size",
-            context="context_length",
-            epsilon="attention.layer_norm_rms_epsilon",
-            rotary_base="rope.freq_base",
-            tied="tie_word_embeddings",
-        ),
-        {"dec": "thinker", **_GGML_BLOCKS},
+        language_model_keys("qwenasr") | {"tied": "qwenasr.tie_word_embeddings"},
+        {**TENSORS, "dec": "thinker"},
     ),
     requires=_chunks("qwenasr.audio."),
 )
@@ -158,7 +144,7 @@ CRISPASR = Dialect(
             epsilon="rms_norm_eps",
             rotary_base="rope_theta",
         ),
-        {"dec": "", **_GGML_BLOCKS},
+        TENSORS,
     ),
     requires={
         "qwen3asr.sample_rate": SAMPLE_RATE,
@@ -195,6 +181,7 @@ LLAMA_CPP = Dialect(
         },
     ),
     requires={"clip.audio.num_mel_bins": BANK.bands},
+    partner=text_file("qwen3vl", head_norms=lambda _: True),
 )
 
 _CHECKPOINT_BLOCKS = {

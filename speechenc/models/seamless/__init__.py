@@ -8,6 +8,7 @@ from speechenc.models.dialect import Dialect, Key, Names
 from speechenc.models.family import Decoder, Family, Published
 from speechenc.models.seamless import checkpoints, text
 from speechenc.models.seamless.network import BANDS, Config, Seamless, W2vBert
+from speechenc.models.seamless.transcriber import SeamlessTranscriber
 from speechenc.models.seamless.unity_cpp import UNITY_CPP
 from speechenc.store.model_file import ARCHITECTURE
 
@@ -78,7 +79,9 @@ FAMILY = Family(
         "seamless-m4t-large": Published("facebook/hf-seamless-m4t-large", _VERSION_1),
         "seamless-m4t-v2-large": Published("facebook/seamless-m4t-v2-large", _VERSION_2),
     },
-    decoder=Decoder(text.DecoderConfig, text.text_decoder, is_in=text.holds_decoder),
+    decoder=Decoder(
+        text.DecoderConfig, text.text_decoder, SeamlessTranscriber, is_in=text.holds_decoder
+    ),
     extras=text.extras,
 )
 

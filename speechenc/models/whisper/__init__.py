@@ -3,6 +3,7 @@
 from speechenc.models.family import Decoder, Family, Published
 from speechenc.models.whisper.dialects import CHECKPOINT, TRANSCRIBE_CPP, WHISPER_CPP, extras
 from speechenc.models.whisper.network import Config, DecoderConfig, Whisper, text_decoder
+from speechenc.models.whisper.transcriber import WhisperTranscriber
 
 _SIZES = {
     ("tiny", "tiny.en"): Config(4, 384, 6, 1536),
@@ -23,6 +24,6 @@ FAMILY = Family(
         for sizes, config in _SIZES.items()
         for size in sizes
     },
-    decoder=Decoder(DecoderConfig, text_decoder),
+    decoder=Decoder(DecoderConfig, text_decoder, WhisperTranscriber),
     extras=extras,
 )

@@ -1,0 +1,48 @@
+"""Qwen3-ASR answers a chat turn of audio with `language NAME<asr_text>` and then the text."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from speechenc.models.language_model import LanguageModel, LanguageModelConfig
+from speechenc.models.languages import LANGUAGES, choose_language, usual_code
+from speechenc.models.search import Hypothesis, Request
+from speechenc.models.transcriber import Clip, Reading, Transcriber, Wishes
+
+_START, _END, _TEXT = "<|im_start|>", "<|im_end|>", "<asr_text>"
+
+
+class Qwen3AsrTranscriber(Transcriber[LanguageModelConfig, LanguageModel]):
+    honours = ("language", "prompt")
+    split = "qwen2"
+
+    def settle(self, wishes: Wishes) -> Wishes:
+        names = [language.name for language in LANGUAGES]
+        return replace(
+            super().settle(wishes),
+            language=wishes.language and choose_language(wishes.language, names),
+        )
+
+    def read(self, clips: Sequence[Clip], wishes: Wishes) -> list[Reading]:
+        system = f"system\n{wishes.prompt or ''}"
+        before = self.tokens(_START, system, _END, "\n", _START, "user\n", "<|audio_start|>")
+        answer = (
+            (f"assistant\nlanguage {wishes.language}", _TEXT)
+            if wishes.language
+            else ("assistant\n",)
+        )
+        after = self.tokens("<|audio_end|>", "", _END, "\n", _START, *answer)
+        requests = []
+        for clip in clips:
+            prompt = self.network.around(before, clip.frames, after)
+            requests.append(Request(prompt, self.limit(clip, self.config.context - len(prompt))))
+        found = self.decode(requests, self.tokens(_END, "", "<|endoftext|>"), wishes.beam)
+        return [self._reading(*each, wishes.language) for each in zip(clips, found, strict=True)]
+
+    def _reading(self, clip: Clip, hypothesis: Hypothesis, language: str | None) -> Reading:
+        tokens, marker, first = hypothesis.tokens, self.tokenizer.number(_TEXT), 0
+        if marker in tokens:
+            first = tokens.index(marker) + 1
+            language = self.tokenizer.decode(tokens[: first - 1]).strip().removeprefix("language ")
+        if language and language != "None":  # Its word for no speech.
+            clip.recording.language = clip.recording.language or usual_code(language)
+        return self.whole_clip(clip, hypothesis, first)

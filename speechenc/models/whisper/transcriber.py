@@ -1,0 +1,194 @@
+"""Whisper's decoding: language, task, timestamps, the no-speech rule and temperature fallback."""
+
+import math
+import statistics
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, islice, pairwise
+
+from speechenc.arrays import Floats
+from speechenc.errors import UsageError
+from speechenc.models.ctc import Word
+from speechenc.models.languages import choose_language, likeliest
+from speechenc.models.search import Hypothesis, Request, log_sum_exp, search
+from speechenc.models.streams import Streams
+from speechenc.models.text_decoder import TextDecoder
+from speechenc.models.transcriber import Clip, Reading, Segment, Transcriber, Wishes
+from speechenc.models.whisper.network import DecoderConfig
+from speechenc.models.whisper.timestamps import STEP, Stretch, Timestamps
+from speechenc.models.whisper.word_times import token_frames
+
+# The thresholds of Radford et al., section 4.5.
+_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+_LEAST_MEAN_SCORE, _MOST_COMPRESSION, _NO_SPEECH = -1.0, 2.4, 0.6
+
+
+class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
+    honours = ("language", "translate", "prompt")
+    times_words = True
+    split = "gpt2"
+
+    @cached_property
+    def _timestamps(self) -> Timestamps:
+        return Timestamps(self.config)
+
+    @cached_property
+    def _language_tokens(self) -> dict[str, int]:
+        return {code: self.tokens(f"<|{code}|>")[0] for code in self.config.languages}
+
+    def settle(self, wishes: Wishes) -> Wishes:
+        config = self.config
+        if wishes.translate and not config.multilingual:
+            raise UsageError("an English-only model cannot honour --translate")
+        if len(self._earlier_text(wishes)) > config.positions // 2:
+            raise UsageError(
+                f"--prompt is too long: Whisper takes {config.positions // 2 - 1} tokens"
+            )
+        language = wishes.language or (None if config.multilingual else "en")
+        return replace(wishes, language=language and choose_language(language, config.languages))
+
+    def _earlier_text(self, wishes: Wishes) -> list[int]:
+        if not wishes.prompt:
+            return []
+        return [self.config.previous_text_token, *self.tokens("", f" {wishes.prompt.strip()}")]
+
+    def _task(self, clip: Clip, wishes: Wishes) -> list[int]:
+        config = self.config
+        if not config.multilingual:
+            return [config.start_token]
+        task = config.translate_token if wishes.translate else config.transcribe_token
+        return [config.start_token, self._language_tokens[str(clip.recording.language)], task]
+
+    def read(self, clips: Sequence[Clip], wishes: Wishes) -> list[Reading]:
+        config, embed, earlier = self.config, self.network.embed, self._earlier_text(wishes)
+        sources = [clip.frames for clip in clips]
+        with self.streams(len(clips) * wishes.beam, config.positions + 1, sources) as streams:
+            openings = streams.begin([embed([config.start_token])] * len(clips), range(len(clips)))
+            no_speech = config.no_timestamps_token - 1
+            doubts = [
+                each[no_speech] - log_sum_exp(each) > math.log(_NO_SPEECH) for each in openings
+            ]
+            clips = [
+                self._with_language(*each, wishes)
+                for each in zip(clips, openings, doubts, strict=True)
+            ]
+            requests = []
+            for source, clip in enumerate(clips):
+                prompt = embed(earlier + self._task(clip, wishes))
+                limit = self.limit(clip, config.positions - len(prompt) - 1)
+                requests.append(Request(prompt, limit, source, self._timestamps.adjust))
+            found = self._with_fallback(streams, requests, doubts, wishes.beam)
+            return [
+                self._reading(streams, source, clip, hypothesis, wishes)
+                for source, (clip, hypothesis) in enumerate(zip(clips, found, strict=True))
+            ]
+
+    def _with_language(self, clip: Clip, logits: Floats, is_doubtful: bool, wishes: Wishes) -> Clip:
+        """The first clip that surely holds speech decides for its recording; music does not."""
+        language = (
+            wishes.language or clip.recording.language or likeliest(logits, self._language_tokens)
+        )
+        if is_doubtful and not wishes.language:
+            return replace(clip, recording=replace(clip.recording, language=language))
+        clip.recording.language = language
+        return clip
+
+    def _repeats_itself(self, hypothesis: Hypothesis) -> bool:
+        text = self.tokenizer.decode(hypothesis.tokens).encode()
+        return hypothesis.ending != "end" or len(text) > _MOST_COMPRESSION * len(
+            zlib.compress(text)
+        )
+
+    def _with_fallback(
+        self, streams: Streams, requests: Sequence[Request], doubts: Sequence[bool], beam: int
+    ) -> list[Hypothesis]:
+        """A poor result is sampled again, ever more freely; if all are poor the likeliest stays."""
+        tries: list[list[Hypothesis]] = [[] for _ in requests]
+        for temperature in _TEMPERATURES:
+            found = search(
+                streams, requests, {self.config.end_token}, 1 if temperature else beam, temperature
+            )
+            unsettled = []
+            for request, hypothesis in zip(requests, found, strict=True):
+                is_unsure = hypothesis.mean_score < _LEAST_MEAN_SCORE
+                if is_unsure and doubts[request.source]:
+                    tries[request.source] = [Hypothesis(ending="end")]
+                elif is_unsure and not self._repeats_itself(hypothesis):
+                    tries[request.source].append(hypothesis)
+                    unsettled.append(request)
+                elif not tries[request.source] or not self._repeats_itself(hypothesis):
+                    # Sampling could lose a repetition that is real, so the caller cuts it instead.
+                    tries[request.source] = [hypothesis]
+            if not (requests := unsettled):
+                break
+        return [max(each, key=lambda hypothesis: hypothesis.mean_score) for each in tries]
+
+    def _reading(
+        self, streams: Streams, source: int, clip: Clip, hypothesis: Hypothesis, wishes: Wishes
+    ) -> Reading:
+        tokens, decode = hypothesis.tokens, self.tokenizer.decode
+        stretches = list(self._timestamps.stretches(tokens, clip.seconds))
+        segments = [
+            Segment(s.start, s.end, decode(tokens[n] for n in s.places).strip()) for s in stretches
+        ]
+        if wishes.words and segments:
+            text = [tokens[place] for stretch in stretches for place in stretch.places]
+            times = iter(self._token_times(streams, source, clip, self._task(clip, wishes), text))
+            segments = [
+                replace(
+                    segment,
+                    words=self._words(
+                        hypothesis, stretch, list(islice(times, len(stretch.places)))
+                    ),
+                )
+                for segment, stretch in zip(segments, stretches, strict=True)
+            ]
+        return Reading(
+            tuple(segment for segment in segments if segment.text),
+            is_sound=not self._repeats_itself(hypothesis),
+            stopped_at=self._timestamps.left_open_at(tokens),
+        )
+
+    def _token_times(
+        self, streams: Streams, source: int, clip: Clip, task: list[int], text: list[int]
+    ) -> list[tuple[float, float]]:
+        config, network = self.config, self.network
+        prompt = network.embed([*task, config.no_timestamps_token, *text, config.end_token])
+        (queries,) = streams.source_queries([prompt], [source])
+        listed = list(zip(config.alignment_heads[::2], config.alignment_heads[1::2], strict=True))
+        later_layers = range(config.layers // 2, config.layers)
+        heads = listed or [(layer, head) for layer in later_layers for head in range(config.heads)]
+        layers = sorted({layer for layer, _ in heads})
+        (found,) = self.engine.run(
+            "alignment keys",
+            lambda x: [network.blocks[n].cross_attention.keys_and_values(x)[0] for n in layers],
+            [clip.frames[: math.ceil(clip.seconds / STEP)]],
+        )
+        keys, size = dict(zip(layers, found, strict=True)), network.head_size
+        pairs = (
+            (queries[layer][:, head * size :][:, :size], keys[layer][:, head * size :][:, :size])
+            for layer, head in heads
+        )
+        edges = (token_frames(pairs, len(task)) * STEP).tolist()
+        return list(pairwise(edges))
+
+    def _words(
+        self, hypothesis: Hypothesis, stretch: Stretch, times: list[tuple[float, float]]
+    ) -> tuple[Word, ...]:
+        tokens = [hypothesis.tokens[place] for place in stretch.places]
+        chances = [math.exp(hypothesis.log_probabilities[place]) for place in stretch.places]
+        written = self.tokenizer.words(tokens)
+        words = []
+        for (text, count), stop in zip(written, accumulate(n for _, n in written), strict=True):
+            places = range(stop - count, stop)
+            # Punctuation takes the pause that follows a word, which is no part of it.
+            spoken = [
+                n for n in places if any(map(str.isalnum, self.tokenizer.token(tokens[n])[-1:]))
+            ]
+            start, end = times[places[0]][0], times[(spoken or places)[-1]][1]
+            words.append(
+                Word(text, start, end, round(statistics.fmean(chances[stop - count : stop]), 4))
+            )
+        return tuple(words)
