@@ -1,11 +1,13 @@
 """Real speech and trained checkpoints, and the measures that the accuracy table uses."""
 
+import json
 import os
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
+RATES = Path(__file__).with_name("word_errors.json")
 COSINE = {"f16": 0.9999, "bf16": 0.999, "q8_0": 0.995}
 """The least mean cosine per frame at the last layer."""
 WORD_ERROR_POINTS = {"f32": 0.0, "f16": 0.1, "bf16": 0.2, "q8_0": 0.3}
@@ -44,6 +46,22 @@ def trained(name):
         return local
     patterns = ["*.json", "merges.txt", "*.safetensors"]
     return Path(snapshot_download(CATALOGUE[name][1].repository, allow_patterns=patterns))
+
+
+def word_error_rate(truths, texts, normalised=True):
+    """In percent, after Whisper's English normaliser unless the model spells as the corpus does."""
+    import jiwer
+    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+    if normalised:
+        spellings = json.loads((trained("whisper-tiny") / "normalizer.json").read_text())
+        truths, texts = (map(EnglishTextNormalizer(spellings), each) for each in (truths, texts))
+    return 100 * jiwer.wer(list(truths), list(texts))
+
+
+def stored_rate(name):
+    """That of transformers on the whole corpus, which `python -m reference.word_errors` stores."""
+    return json.loads(RATES.read_text())[name]
 
 
 def relative_error(result, expected):

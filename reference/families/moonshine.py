@@ -11,12 +11,16 @@ class Model(Reference):
     def __init__(self, folder):
         super().__init__()
         self.whole = MoonshineForConditionalGeneration.from_pretrained(folder).eval()
+        self.tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
 
     def features(self, samples):
         return torch.from_numpy(samples)[None]
 
     def forward(self, features):
         return self.whole.model.encoder(features).last_hidden_state
+
+    def text(self, samples):
+        return self.tokenizer.decode(self.whole.generate(self.features(samples))[0].tolist())
 
     def taps(self):
         return self.whole.model.encoder.layers, {}

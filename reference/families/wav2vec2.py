@@ -31,6 +31,10 @@ class Model(Reference):
     def forward(self, features):
         return self.network(features).last_hidden_state
 
+    @torch.inference_mode()
+    def text(self, samples):
+        return self.tokenizer.decode(self.head(self(self.features(samples)))[0].argmax(-1))
+
     def taps(self):
         return self.network.encoder.layers, {}
 

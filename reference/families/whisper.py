@@ -13,6 +13,7 @@ class Model(Reference):
     def __init__(self, folder):
         super().__init__()
         self.whole = WhisperForConditionalGeneration.from_pretrained(folder, dtype="float32").eval()
+        self.tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
         self.extractor = WhisperFeatureExtractor.from_pretrained(folder)
 
     def features(self, samples):
@@ -23,6 +24,19 @@ class Model(Reference):
 
     def taps(self):
         return self.whole.model.encoder.layers, {}
+
+    def text(self, samples):
+        """Greedy. Beyond 30 s it is transformers' own long-form decoding."""
+        is_long = len(samples) > 30 * 16000
+        features = self.extractor(
+            samples,
+            sampling_rate=16000,
+            return_tensors="pt",
+            truncation=False,
+            padding="longest" if is_long else "max_length",
+        ).input_features
+        (tokens,) = self.whole.generate(features, language="en", return_timestamps=is_long)
+        return self.tokenizer.decode(tokens[tokens < self.whole.config.eos_token_id].tolist())
 
     def layers(self, samples):
         """Only the frames that begin within the clip."""

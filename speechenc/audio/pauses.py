@@ -116,6 +116,12 @@ def holds_speech(samples: Floats) -> bool:
     return is_too_short_to_tell or bool(sound.is_active.any())
 
 
+def pause_times(samples: Floats) -> list[tuple[float, float]]:
+    """The start and end, in seconds, of every pause of a tenth of a second or more."""
+    step = _HOP / SAMPLE_RATE
+    return [(start * step, stop * step) for start, stop in _Sound(samples).pauses(10)]
+
+
 def halves(samples: Floats) -> int:
     """The best sample at which to cut in two, within the middle half."""
     count = len(samples) // _HOP

@@ -9,7 +9,7 @@ import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.pauses import halves, holds_speech
+from speechenc.audio.pauses import halves, holds_speech, pause_times
 from speechenc.errors import AudioError
 from speechenc.models.registry import blaming
 from speechenc.models.search import NotFiniteError
@@ -92,7 +92,11 @@ class PartReader:
             ) from error
 
     def _mended(self, part: Part, reading: Reading, wishes: Wishes) -> tuple[Segment, ...]:
-        segments, rest = tuple(segment.later_by(part.start) for segment in reading.segments), []
+        segments, rest = reading.segments, []
+        if wishes.words and segments:
+            pauses = pause_times(part.samples)
+            segments = tuple(_without_pauses(segment, pauses) for segment in segments)
+        segments = tuple(segment.later_by(part.start) for segment in segments)
         if not reading.is_sound and part.seconds >= _SHORTEST_RETRY:
             middle = halves(part.samples)
             segments, rest = (), [part.between(0, middle), part.between(middle)]
@@ -104,3 +108,15 @@ class PartReader:
         return segments + tuple(
             segment for heard in (self(rest, wishes) if rest else ()) for segment in heard.segments
         )
+
+
+def _without_pauses(segment: Segment, pauses: Sequence[tuple[float, float]]) -> Segment:
+    """Attention gives a pause to the word after it. A short one deep inside is only a stop."""
+    words = []
+    for word in segment.words:
+        start = word.start
+        for begins, ends in pauses:
+            if start < ends < word.end and (begins <= start + 0.15 or ends - begins >= 0.2):
+                start = ends
+        words.append(replace(word, start=start))
+    return Segment(words[0].start, words[-1].end, segment.text, tuple(words))

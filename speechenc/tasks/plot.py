@@ -27,11 +27,15 @@ class _Track:
         self._combine, self._seconds = combine, _HOP / SAMPLE_RATE
         self._values, self._counts = np.zeros((_COLUMNS, 1)), np.zeros(_COLUMNS)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._counts.any()
+
     def add(self, times: Seconds, rows: NDArray[Any]) -> None:
         """`times` count from the start of the picture."""
         if not len(times):
             return
-        if not self._counts.any():
+        if self.is_empty:
             self._values = np.zeros((_COLUMNS, rows.shape[1]))
         while times[-1] >= (_COLUMNS - 1) * self._seconds:
             merged = self._combine(self._values[::2], self._values[1::2])
@@ -85,20 +89,25 @@ class Plot:
         span = self._start, self._end
         figure = Figure((12, 8), layout="constrained")
         waveform, spectrogram, frames = figure.subplots(3, sharex=True, height_ratios=(1, 2, 4))
-        edges, (high, low) = self._peaks.image(*span)
-        waveform.stairs(high, edges, baseline=-low, fill=True)
         waveform.set_title(f"{title}: {self._model}", parse_math=False)
         waveform.set(ylabel="amplitude", xlim=span)
+        spectrogram.set(ylabel="kHz")
+        if not self._peaks.is_empty:  # Transcription skips silence, which may be all there is.
+            self._draw_sound(waveform, spectrogram, span)
+        if not self._frames.is_empty:
+            self._draw_frames(frames, *self._frames.image(*span))
+        frames.set(xlabel="seconds")
+        figure.savefig(file, format="png", dpi=120)
+
+    def _draw_sound(self, waveform: Any, spectrogram: Any, span: tuple[float, float]) -> None:
+        edges, (high, low) = self._peaks.image(*span)
+        waveform.stairs(high, edges, baseline=-low, fill=True)
         edges, powers = self._powers.image(*span)
         decibels = 10 * np.log10(powers + 1e-12)
         bands = np.linspace(0, SAMPLE_RATE / 2000, len(powers) + 1)
         spectrogram.pcolormesh(
             edges, bands, decibels, cmap="magma", vmin=decibels.max() - _DECIBELS_SHOWN
         )
-        spectrogram.set(ylabel="kHz")
-        self._draw_frames(frames, *self._frames.image(*span))
-        frames.set(xlabel="seconds")
-        figure.savefig(file, format="png", dpi=120)
 
     def _draw_frames(self, axes: Any, edges: Seconds, values: NDArray[Any]) -> None:
         if alphabet := self._alphabet:

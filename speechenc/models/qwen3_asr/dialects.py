@@ -109,7 +109,8 @@ QWENASR = Dialect(
         },
     ),
     decoder=_language_model(
-        language_model_keys("qwenasr") | {"tied": "qwenasr.tie_word_embeddings"},
+        language_model_keys("qwenasr")
+        | {"vocabulary": "qwenasr.vocab_size", "tied": "qwenasr.tie_word_embeddings"},
         {**TENSORS, "dec": "thinker"},
     ),
     requires=_chunks("qwenasr.audio."),

@@ -1,0 +1,69 @@
+"""`transcribe` and `align` on small random models: all that does not need the text to be right."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+
+import speechenc
+from tests.helpers import SAMPLE
+
+
+@pytest.fixture(scope="module")
+def moonshine(checkpoint):
+    return checkpoint("moonshine")
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_silence_and_faint_noise_give_no_text(cli, moonshine, noise):
+    soundfile.write("quiet.wav", np.random.default_rng(0).normal(0, noise, 70 * 16000), 16000)
+    record = json.loads(
+        cli("transcribe", "quiet.wav", "-m", moonshine, "-f", "json", "--plot", "quiet.png").text
+    )
+    assert (record["text"], record["segments"], record["duration"]) == ("", [], 70)
+
+
+def test_a_model_with_only_a_ctc_head_says_that_it_uses_it(cli, small_gguf):
+    outcome = cli("transcribe", SAMPLE, "-m", small_gguf)
+    assert outcome.text == cli("ctc", SAMPLE, "-m", small_gguf).text
+    assert "using its CTC head" in outcome.err
+
+
+def test_a_model_with_neither_names_some_that_have(cli, checkpoint):
+    outcome = cli("transcribe", SAMPLE, "-q", "-m", checkpoint("hubert"))
+    outcome.assert_fails(2, "neither a text decoder nor a CTC head", "whisper-tiny")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--language", "de"],
+        ["--translate"],
+        ["--prompt", "Hello"],
+        ["--beam", "0"],
+        ["--chunk", "31"],
+        ["--decoder", "other.gguf"],
+    ],
+)
+def test_what_a_model_cannot_honour_is_wrong_usage(cli, moonshine, small_gguf, options):
+    cli("transcribe", SAMPLE, "-q", "-m", moonshine, "-o", "out.txt", *options).assert_fails(2)
+    if options[0] != "--chunk":
+        cli("transcribe", SAMPLE, "-q", "-m", small_gguf, *options).assert_fails(2)
+
+
+def test_one_pass_over_more_than_the_decoder_knows_is_refused(moonshine):
+    samples = np.tile(soundfile.read(SAMPLE)[0], 12)
+    with speechenc.load(moonshine) as model, pytest.raises(speechenc.AudioError, match="30 s"):
+        model.transcribe(samples, sample_rate=22050, chunk=0)
+
+
+def test_align_never_overwrites_its_transcript(cli, small_gguf, tmp_path):
+    (tmp_path / "text.txt").write_text("A bad cab.")
+    shutil.copy(SAMPLE, "clip.flac")
+    cli("align", "clip.flac", "text.txt", "-m", small_gguf, "-o", "text.txt").assert_fails(
+        2, "overwrite"
+    )
+    cli("align", "clip.flac", "-m", small_gguf).assert_fails(2, "transcript")
+    assert (tmp_path / "text.txt").read_text() == "A bad cab."
