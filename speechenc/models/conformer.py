@@ -63,6 +63,7 @@ class SinusoidPositions:
         return queries + self.content_bias, relative
 
 
+@np.errstate(all="ignore")  # Damaged statistics give frames that are refused as not finite.
 def _folded_batch_norm(parameters: Parameters, width: int) -> tuple[Floats, Floats]:
     """A gain and a shift. Some files hold them folded already."""
     gain, shift = parameters.array("weight", width, role=Role.GAIN), parameters.array("bias", width)

@@ -3,6 +3,7 @@
 Neither has an index or alignment: settings come first, and then one tensor after another.
 """
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,9 @@ def is_unity(head: bytes) -> bool:
 
 def _tensor(cursor: Cursor, name: str) -> Stored:
     axes, code = cursor.count("i", "axes", 4), cursor.number("i")
-    return cursor.tensor(name, _TYPES.get(code), cursor.numbers("q" * axes)[::-1] or (1,))
+    stored = cursor.tensor(name, _TYPES.get(code), cursor.numbers("q" * axes)[::-1] or (1,))
+    # The released layout gives most biases a second axis of size one.
+    return stored.reshaped(math.prod(stored.shape)) if name.endswith(".bias") else stored
 
 
 def _table(cursor: Cursor) -> dict[str, Any]:

@@ -77,6 +77,8 @@ class AdaptorBlock(TransformerBlock):
         shape = BlockShape(width, config.heads, config.hidden, config.epsilon, activation=ops.relu)
         super().__init__(shape, parameters)
         self.stride = config.adaptor_stride
+        if self.stride > config.adaptor_kernel:
+            raise ValueError(f"an adaptor stride of {self.stride} would skip frames")
         self.residual_norm = parameters.norm("norm_residual", width, config.epsilon)
         self.residual_pool, self.attention_pool = (
             parameters.convolution(name, 2 * width, width, config.adaptor_kernel)

@@ -18,11 +18,20 @@ from speechenc.models.text_decoder import TextDecoder
 from speechenc.models.transformer import BlockShape
 from speechenc.store.model_file import ModelFile
 from speechenc.store.unity import SCORES
-from speechenc.store.vocabulary import TOKENS, read_vocabulary
+from speechenc.store.vocabulary import (
+    CONTROL,
+    NORMAL,
+    TOKEN_TYPES,
+    TOKENS,
+    UNKNOWN,
+    filler,
+    read_vocabulary,
+)
 
 _LANGUAGE_TOKEN = re.compile(r"__([a-z]{3}(?:_[A-Z][a-z]{3})?)__")
 _LANGUAGE_SETTING = "generation.text_decoder_lang_to_code_id."
 _PADDING, _UNKNOWN, _BEGIN = 0, 1, 2
+_MOST_POSITIONS = 2**14  # The table is computed, so no tensor bounds it. Version 2 has 4096.
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class DecoderConfig:
 
 def _sinusoids(config: DecoderConfig) -> Floats:
     """`[positions, width]`: sines, then cosines."""
+    if config.positions > _MOST_POSITIONS:
+        raise ValueError(f"{config.positions} text positions are too many")
     half = config.width // 2
     rates = np.exp(np.arange(half, dtype=np.float32) * np.float32(-math.log(10000) / (half - 1)))
     angles = np.outer(np.arange(config.positions, dtype=np.float32) + config.first_position, rates)
@@ -101,16 +112,14 @@ def _read_sentencepiece(path: Path) -> tuple[list[str], list[float]]:
 
 def _scored(pieces: list[str], scores: list[float], config: DecoderConfig) -> dict[str, Any]:
     """Pieces with scores, filled or cut to the size of the decoder's head."""
-    from gguf import TokenType
-
     size, languages = config.vocabulary, zip(config.language_tokens, config.languages, strict=True)
     named = {number: f"__{language}__" for number, language in languages}
     texts = dict(enumerate(pieces)) | named
-    kinds = dict.fromkeys(range(len(pieces)), TokenType.NORMAL) | {_UNKNOWN: TokenType.UNKNOWN}
-    kinds |= dict.fromkeys([_PADDING, _BEGIN, config.end_token, *named], TokenType.CONTROL)
+    kinds = dict.fromkeys(range(len(pieces)), NORMAL) | {_UNKNOWN: UNKNOWN}
+    kinds |= dict.fromkeys([_PADDING, _BEGIN, config.end_token, *named], CONTROL)
     return {
-        TOKENS: [texts.get(number, f"<|unused_{number}|>") for number in range(size)],
-        "tokenizer.ggml.token_type": [int(kinds.get(n, TokenType.CONTROL)) for n in range(size)],
+        TOKENS: [texts.get(number, filler(number)) for number in range(size)],
+        TOKEN_TYPES: [kinds.get(number, CONTROL) for number in range(size)],
         SCORES: (scores + [0.0] * size)[:size],
     }
 
