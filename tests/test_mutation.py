@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import gguf
@@ -10,6 +11,7 @@ import pytest
 
 import speechenc
 from tests.foreign_files import Type, crispasr_wav2vec2, write_gguf, write_whisper_bin
+from tests.unity_files import LAYOUTS, write_parts
 
 SCALE = int(os.environ.get("SPEECHENC_TEST_MUTANTS", 1))
 
@@ -35,7 +37,7 @@ def gguf_places(path):
     return [(0, reader.data_offset)] * len(ends) + [(end - 4, end - 3) for end in ends]
 
 
-@pytest.mark.parametrize("name", ["moonshine", "wav2vec2-base", "whisper"])
+@pytest.mark.parametrize("name", ["moonshine", "seamless", "wav2vec2-base", "whisper"])
 def test_our_own_files(checkpoint, tmp_path, name):
     path = speechenc.convert(checkpoint(name), tmp_path / "model.gguf", "q8_0")
     assert_survives_mutation(path, 50, gguf_places(path))
@@ -52,3 +54,18 @@ def test_a_whisper_cpp_file(checkpoint, tmp_path):
     names = [data.index(name) for name in (b"decoder.positional", b"encoder.conv1.weight")]
     places = [(0, 56), (0, 56), (tokens, tokens + 9), *((name - 24, name + 8) for name in names)]
     assert_survives_mutation(path, 50, places)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_unity_cpp_file(checkpoint, tmp_path, layout):
+    parts = LAYOUTS[layout](checkpoint("seamless"), "float16")
+    starts = list(accumulate(map(len, parts), initial=0))
+    # A tensor's part begins with its name, and its type and shape follow.
+    records = {
+        start: start + 4 + int.from_bytes(part[:4], "little")
+        for start, part in zip(starts, parts, strict=False)
+        if part[4:].startswith((b"speech_", b"text_", b"final_"))
+    }
+    places = [(0, min(records))] * len(records) + [(at, at + 24) for at in records.values()]
+    places += [(start, start + 4) for start in list(records)[::4]]
+    assert_survives_mutation(write_parts(tmp_path / "model.ggml", parts), 50, places)
