@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
@@ -54,7 +55,7 @@ class MelBank:
 
 
 def band_energies(
-    frames: Floats, window: Floats, filters: Floats, magnitude: bool = False
+    frames: Floats, window: NDArray[np.floating], filters: Floats, magnitude: bool = False
 ) -> Floats:
     """`[frames, bands]` of the power spectrum. Frames are zero-padded to the filters' FFT size."""
     bands, bins = filters.shape

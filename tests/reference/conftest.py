@@ -13,6 +13,7 @@ def trained_outputs():
     @cache
     def outputs(name):
         reference, clips = load_reference(trained(name)), utterances(30)
+        clips = [clip[: 30 * 16000] for clip in clips] if name.startswith("whisper") else clips
         return clips, [reference.layers(clip)["output"] for clip in clips]
 
     return outputs

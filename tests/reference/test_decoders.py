@@ -6,6 +6,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import speechenc
 from reference import load_reference
@@ -157,14 +158,18 @@ def test_decoders_with_cross_attention_on_random_weights(checkpoint, name, kerne
     assert list(found.tokens) == expected.argmax(1).tolist()
 
 
-@pytest.mark.parametrize("options", [{"language": "de"}, {"language": "de", "task": "translate"}])
+@pytest.mark.parametrize("options", [{}, {"translate": True}, {"prompt": "T-REX, DINOSAURIER!"}])
 def test_whisper_writes_the_tokens_and_times_of_transformers(options):
     reference, samples = (
         load_reference(trained("whisper-tiny")),
         read(data_folder() / "speech/other/fleurs-de-001.ogg"),
     )
+    theirs = {"language": "de", "task": "translate" if "translate" in options else "transcribe"}
+    if prompt := options.get("prompt"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(trained("whisper-tiny"))
+        theirs["prompt_ids"] = tokenizer.get_prompt_ids(prompt, return_tensors="pt")
     result = reference.whole.generate(
-        reference.features(samples), return_timestamps=True, return_segments=True, **options
+        reference.features(samples), return_timestamps=True, return_segments=True, **theirs
     )
     end = reference.whole.config.eos_token_id
     expected = [
@@ -176,9 +181,7 @@ def test_whisper_writes_the_tokens_and_times_of_transformers(options):
         for s in result["segments"][0]
     ]
     with speechenc.load("whisper-tiny:f32") as model:
-        ours = model.transcribe(
-            samples, sample_rate=16000, language="German", translate="task" in options
-        )
+        ours = model.transcribe(samples, sample_rate=16000, language="German", **options)
     assert [(each.start, each.end, each.text) for each in ours.segments] == expected
 
 

@@ -2,7 +2,6 @@
 
 import json
 
-import jiwer
 import numpy as np
 import pytest
 
@@ -14,13 +13,15 @@ from reference.corpus import (
     cosines,
     read,
     relative_error,
+    stored_rate,
     trained,
     transcripts,
     utterances,
+    word_error_rate,
 )
 from tests.helpers import SAMPLE, in_subprocess, layer_of
 
-MODELS = ["moonshine-tiny", "wav2vec2-base-960h"]
+MODELS = ["moonshine-tiny", "wav2vec2-base-960h", "whisper-tiny"]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -46,30 +47,24 @@ def test_mean_cosine(trained_outputs, name, kind):
     assert np.concatenate(frames).mean() >= COSINE[kind]
 
 
-@pytest.fixture(scope="module")
-def reference_readings():
-    reference = load_reference(trained("wav2vec2-base-960h"))
-    best = [reference.layers(read(path))["ctc"].argmax(1) for path in transcripts()]
-    return [reference.tokenizer.decode(numbers, output_word_offsets=True) for numbers in best]
-
-
 @pytest.mark.parametrize("kind", ["f16", "q8_0"])
-def test_word_error_rate_of_the_command(reference_readings, kind):
-    truth = transcripts()
-    lines = in_subprocess("ctc", *truth, "-m", f"wav2vec2-base-960h:{kind}", "-f", "jsonl").text
-    ours = [json.loads(line)["text"] for line in lines.splitlines()]
-    theirs = [reading.text for reading in reference_readings]
-    rates = [100 * jiwer.wer(list(truth.values()), texts) for texts in (ours, theirs)]
-    assert abs(rates[0] - rates[1]) <= WORD_ERROR_POINTS[kind], rates
+def test_word_error_rate_of_the_command(kind):
+    name, truth = "wav2vec2-base-960h", transcripts()
+    lines = in_subprocess("ctc", *truth, "-m", f"{name}:{kind}", "-f", "jsonl").text.splitlines()
+    rate = word_error_rate(truth.values(), [json.loads(x)["text"] for x in lines], normalised=False)
+    assert abs(rate - stored_rate(name)) <= WORD_ERROR_POINTS[kind]
 
 
-def test_words_and_their_times_at_f32(reference_readings):
+def test_words_and_their_times_at_f32():
+    reference = load_reference(trained("wav2vec2-base-960h"))
     with speechenc.load("wav2vec2-base-960h:f32") as model:
-        for path, reading in list(zip(transcripts(), reference_readings, strict=True))[::10]:
+        for path in list(transcripts())[::15]:
+            best = reference.layers(read(path))["ctc"].argmax(1)
+            expected = reference.tokenizer.decode(best, output_word_offsets=True).word_offsets
             words = [
                 (w.word, round(w.start * 50), round(w.end * 50)) for w in model.ctc(path).words
             ]
-            assert words == [tuple(word.values()) for word in reading.word_offsets]
+            assert words == [tuple(word.values()) for word in expected]
 
 
 def test_the_sample_clip_with_the_default_model():

@@ -80,10 +80,8 @@ def test_quiet_speech_and_a_single_word_give_their_text(name):
     assert "country" in transcribe(name, JFK[157600:167200]).text.lower()
 
 
-def test_a_beam_and_a_prompt():
+def test_a_beam_finds_the_text():
     assert "ask what you can do" in transcribe("whisper-tiny", JFK, beam=4).text
-    plain = transcribe("whisper-tiny", JFK, prompt="AND THEN HE SPOKE, AND ALL OF IT IN CAPITALS.")
-    assert "COUNTRY" in plain.text
 
 
 def test_languages_are_detected_and_their_scripts_intact():
