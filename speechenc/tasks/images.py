@@ -1,5 +1,6 @@
 """The way from a picture to one row per patch, for models with an image tower."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Unpack
@@ -31,14 +32,23 @@ def is_image(source: Audio) -> bool:
 def _read(path: str, tower: ImageTower) -> Bytes:
     """`[height, width, colours]`, upright and at the size that the tower wants."""
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError as error:
         remedy = "run `pip install 'speechenc[images]'`"
         raise UsageError(f"{path}: reading images needs pillow; {remedy}") from error
+    too_large = Image.DecompressionBombWarning, Image.DecompressionBombError
     try:
-        with Image.open(path, formats=_FORMATS) as file:
-            image = ImageOps.exif_transpose(file).convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        # Its other warnings are about metadata and transparency, which go unused.
+        with warnings.catch_warnings(action="ignore"):
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            with Image.open(path, formats=_FORMATS) as file:
+                image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I;16"):  # `convert` would clip these greys to white.
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            image = image.convert("RGB")
+    except UnidentifiedImageError as error:
+        raise AudioError(f"{path}: not an image; these are read: {', '.join(_FORMATS)}") from error
+    except (OSError, ValueError, SyntaxError, *too_large) as error:
         cause = getattr(error, "strerror", None) or error
         raise AudioError(f"{path}: cannot read the image: {cause}") from error
     return np.asarray(image.resize(tower.scaled(image.size), Image.Resampling.LANCZOS))
