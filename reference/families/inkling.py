@@ -52,9 +52,7 @@ class Model(Reference):
         found = {"features": features, "0": summed, "encoder": output, "output": output}
         return {layer: values[0].numpy() for layer, values in found.items()}
 
-    @torch.inference_mode()
-    def image_rows(self, pixel_values):
-        """From `[patches, 2, 40, 40, 3]` to a row per patch."""
+    def image_tower(self):
         with torch.device("meta"):
             tower = modeling_inkling.InklingVisionModel(self.vision_config).eval()
         for number, layer in enumerate(tower.encoder_layers):
@@ -62,7 +60,12 @@ class Model(Reference):
             if layer.add_norm:
                 self._fill(layer.layer_norm, f"visual.layers.norm_{number}")
         self._fill(tower.final_norm, "visual.final_norm")
-        return tower(torch.as_tensor(pixel_values)).last_hidden_state[:, 0].numpy()
+        return tower
+
+    @torch.inference_mode()
+    def image_rows(self, pixel_values):
+        """From `[patches, 2, 40, 40, 3]` to a row per patch."""
+        return self.image_tower()(torch.as_tensor(pixel_values)).last_hidden_state[:, 0].numpy()
 
 
 def save(folder, width, image_widths, **image_settings):
