@@ -58,9 +58,9 @@ class ImageTower:
         rows, columns = -(-height // PATCH), width // PATCH + 1
         padded = np.full((rows * PATCH, columns * PATCH, COLOURS), _OUTSIDE, np.float32)
         padded[:height, :width] = pixels
-        grid = ((padded / 255 - MEAN) / DEVIATION).reshape(rows, PATCH, columns, -1)
-        patches: Floats = grid.swapaxes(1, 2).reshape(rows * columns, -1)
-        return patches
+        padded -= 255 * MEAN
+        padded /= 255 * DEVIATION
+        return padded.reshape(rows, PATCH, columns, -1).swapaxes(1, 2).reshape(rows * columns, -1)
 
     def forward(self, x: Tensor) -> Tensor:
         x, side = x.reshaped(COLOURS), PATCH
