@@ -72,7 +72,8 @@ def test_frame_count_and_times_equal_those_of_one_pass(any_model, data, rate):
     count = border + data.draw(st.integers(-2, 500) | st.integers(0, size), label="beyond")
     count = min(count, int(16000 * own.one_pass) - 4) if encoder.pads else count
     samples = np.resize(VOICE, count * rate // 16000)
-    layer = data.draw(st.sampled_from(["output", "encoder", "features", 0, "0,1"]), label="layer")
+    layers = ["output", "encoder", "features", 0, f"0,{min(encoder.depth, 1)}"]
+    layer = data.draw(st.sampled_from(layers), label="layer")
     whole = any_model.encode(samples, sample_rate=rate, layer=layer, chunk=0)
     cut = any_model.encode(samples, sample_rate=rate, layer=layer, chunk=chunk)
     assert cut.embeddings.shape == whole.embeddings.shape

@@ -18,6 +18,7 @@ from speechenc.cli.progress import ProgressBar
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import Attention
 from speechenc.tasks.frames import Step
+from speechenc.tasks.images import is_image
 from speechenc.tasks.jobs import Job, plan_jobs
 from speechenc.tasks.model import Model, load
 from speechenc.tasks.naming import parse_name
@@ -68,6 +69,8 @@ class Run:
             check_can_plot(options.plot)
             if len(plan.jobs) > 1:
                 raise UsageError("--plot draws one result; give one input and one channel")
+            if is_image(plan.jobs[0].path):
+                raise UsageError(f"{plan.jobs[0].path}: --plot draws audio, not an image")
         self._duration = 0.0
 
     def load(
@@ -146,6 +149,7 @@ def _timing_report(model: Model, duration: float) -> str:
     engine, seconds = model.engine, model.stopwatch.seconds
     where = f"{engine.device.name}, {engine.threads} threads, {engine.path} kernels"
     work = sum(seconds.values()) - seconds["load"]
+    speed = f"{duration:.2f} s of audio at {duration / work:.0f}x real time, not counting the load"
     return "\n".join(
         [
             f"{model.name} on {where}",
@@ -154,6 +158,6 @@ def _timing_report(model: Model, duration: float) -> str:
                 for stage in _STAGES
                 if stage in seconds
             ),
-            f"{duration:.2f} s of audio at {duration / work:.0f}x real time, not counting the load",
+            *([speed] if duration else []),  # An image has none.
         ]
     )

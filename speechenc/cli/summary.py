@@ -12,6 +12,7 @@ from rich.text import Text
 from speechenc.arrays import Floats
 from speechenc.audio.blocks import name_of
 from speechenc.cli.messages import printable
+from speechenc.tasks.images import is_image
 from speechenc.tasks.results import Embeddings
 from speechenc.tasks.writers import Sink
 
@@ -44,21 +45,21 @@ def write_summary(sink: Sink, pieces: Iterator[Embeddings]) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim", no_wrap=True)
     table.add_column(overflow="fold")
+    name, is_picture = printable(name_of(sink.path)), is_image(sink.path)
+    unit = "patches" if is_picture else "frames"
+    rate = "a row per patch" if is_picture else f"{first.frame_rate:g} frames per second"
     rows = {
-        "input": f"{printable(name_of(sink.path))}{channel}, {duration:.2f} s",
+        "input": name if is_picture else f"{name}{channel}, {duration:.2f} s",
         "model": f"{first.model}, layer {','.join(map(str, first.layers))}",
         "shape": f"{shape} {values.dtype}, "
-        + (
-            f"{first.pool} of all frames"
-            if first.pool
-            else f"{first.frame_rate:g} frames per second"
-        ),
-        "speed": f"{speed:.0f}x real time",
+        + (f"{first.pool} of all {unit}" if first.pool else rate),
+        **({} if is_picture else {"speed": f"{speed:.0f}x real time"}),
         "values": " ".join(f"{value:.4f}" for value in values.ravel()[:6]) + " ...",
     }
     for label, text in rows.items():
         table.add_row(label, Text(text))
     if len(shown) > 1:
-        table.add_row(f"{first.times[0]:.0f}-{first.times[-1]:.0f} s", _heat_map(shown))
+        span = unit if is_picture else f"{first.times[0]:.0f}-{first.times[-1]:.0f} s"
+        table.add_row(span, _heat_map(shown))
     table.add_row("", Text("-o FILE.npy saves the values", "dim"))
     Console().print(table)

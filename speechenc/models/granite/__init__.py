@@ -4,7 +4,6 @@ from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.spectral import hann
-from speechenc.models.dialect import setting
 from speechenc.models.family import Decoder, Extras, Family, Published
 from speechenc.models.granite.decoder import DecoderConfig
 from speechenc.models.granite.dialects import DIALECTS
@@ -13,12 +12,12 @@ from speechenc.models.granite.transcriber import GraniteTranscriber
 from speechenc.models.language_model import LanguageModel
 from speechenc.store.checkpoint import read_json
 from speechenc.store.model_file import ModelFile
-from speechenc.store.vocabulary import read_vocabulary
+from speechenc.store.vocabulary import read_chat_template, read_vocabulary
 
 
 def _tokenizer(source: ModelFile, decoder: DecoderConfig) -> dict[str, Any]:
     splitter = read_json(source.path / "tokenizer.json").get("pre_tokenizer") or {}
-    keys = {
+    return {
         "tokenizer.ggml.model": "gpt2",
         # Granite 4 brings a pattern of its own; the others use the one built into `ByteLevel`.
         "tokenizer.ggml.pre": "gpt2" if splitter.get("type") == "ByteLevel" else "granite",
@@ -27,14 +26,8 @@ def _tokenizer(source: ModelFile, decoder: DecoderConfig) -> dict[str, Any]:
         "tokenizer.ggml.add_bos_token": False,
         "tokenizer.ggml.add_eos_token": False,
         **read_vocabulary(source.path, decoder.vocabulary),
+        **read_chat_template(source.path),
     }
-    path = source.path / "chat_template.jinja"
-    template = (
-        path.read_text("utf-8") if path.exists() else setting(source, "tokenizer.chat_template")
-    )
-    if not isinstance(template, str):
-        raise source.error("no chat template, which decides the prompt: add chat_template.jinja")
-    return keys | {"tokenizer.chat_template": template}
 
 
 def _variant(source: ModelFile, is_plus: bool) -> str:

@@ -1,15 +1,15 @@
 """The names of Granite's encoder and projector in each kind of file."""
 
 from speechenc.audio import SAMPLE_RATE
-from speechenc.models.dialect import PRESENT, Dialect, Key, Names, setting
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names, leading_size, setting
 from speechenc.models.granite import decoder
 from speechenc.models.granite.lora import merge_adapter
 from speechenc.models.granite.network import BANK, FEATURES, HOP, WINDOW_SIZE
 from speechenc.store.model_file import ARCHITECTURE, ModelFile
 
 
-def _size(tensor: str, axis: int) -> Key:
-    return lambda file: file.tensors[tensor].shape[axis] if tensor in file.tensors else None
+def _last_size(tensor: str) -> Key:
+    return lambda file: file.tensors[tensor].shape[-1] if tensor in file.tensors else None
 
 
 def _widening(tensor: str, halves: int = 1) -> Key:
@@ -115,14 +115,14 @@ LLAMA_CPP = Dialect(
             "convolution_factor": _widening("a.blk.0.conv_pw1.weight", halves=2),
             "attention_block": "clip.audio.chunk_size",
             "longest_distance": "clip.audio.max_pos_emb",
-            "symbols": _size("a.enc_ctc_out.weight", 0),
+            "symbols": lambda file: leading_size(file, "a.enc_ctc_out.weight"),
             "tapped": "clip.audio.feature_layer",
             "window": "clip.audio.projector.window_size",
             "downsampling": "clip.audio.projector.downsample_rate",
             "projector_layers": _query_blocks,
-            "projector_width": _size("a.proj_query", -1),
+            "projector_width": _last_size("a.proj_query"),
             "projector_heads": "clip.audio.projector.head_count",
-            "projector_hidden": _size("a.proj_blk.0.ffn_up.weight", 0),
+            "projector_hidden": lambda file: leading_size(file, "a.proj_blk.0.ffn_up.weight"),
             "output_width": "clip.audio.projection_dim",
         },
         {
@@ -170,7 +170,7 @@ def _crispasr_keys(prefix: str) -> dict[str, Key]:
         "convolution_factor": _widening("enc.blk.0.conv_up.weight", halves=2),
         "attention_block": f"{prefix}.enc.context_size",
         "longest_distance": f"{prefix}.enc.max_pos_emb",
-        "symbols": _size("enc.ctc_out.weight", 0),
+        "symbols": lambda file: leading_size(file, "enc.ctc_out.weight"),
     }
 
 
@@ -215,7 +215,7 @@ CRISPASR = Dialect(
             "projector_width": "granite_speech.proj.d_model",
             "projector_heads": "granite_speech.proj.n_heads",
             "projector_hidden": "granite_speech.proj.ff_dim",
-            "output_width": _size("proj.linear.weight", 0),
+            "output_width": lambda file: leading_size(file, "proj.linear.weight"),
         },
         _CRISPASR_TENSORS,
     ),
