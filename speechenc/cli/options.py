@@ -28,6 +28,10 @@ def _audio(metavar: str, help: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Audio")
 
 
+def _corpus(help: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=help, **settings, show_default=False, rich_help_panel="Corpora")
+
+
 def _running(*names: str, **settings: Any) -> Any:
     return Option(*names, **settings, rich_help_panel="Running")
 
@@ -37,13 +41,13 @@ class AudioRun:
     """The options of every command that takes audio."""
 
     inputs: Annotated[
-        list[str],
+        list[str] | None,
         Argument(
             metavar="INPUT...",
-            help="Audio or video files, or - for standard input.",
+            help="Audio or video files, folders of them, or - for standard input.",
             show_default=False,
         ),
-    ]
+    ] = None
     output: Annotated[
         str | None,
         Option(
@@ -71,6 +75,23 @@ class AudioRun:
     ] = None
     rate: Annotated[int | None, _audio("HZ", "The sample rate of --raw.")] = None
     channels: Annotated[int | None, _audio("N", "The channels of --raw (default 1).")] = None
+    manifest: Annotated[
+        str | None,
+        _corpus("The inputs: a list of paths, wav.scp, NeMo JSON lines or CSV.", metavar="FILE"),
+    ] = None
+    overwrite: Annotated[
+        bool, _corpus("Replace results of other inputs or settings, and edits.", "--overwrite")
+    ] = False
+    jobs: Annotated[
+        int | None,
+        _corpus("Workers, which share the weights and the threads.", "-j", "--jobs", metavar="N"),
+    ] = None
+    shard: Annotated[
+        str | None, _corpus("Take every Nth input, beginning with I, from 0.", metavar="I/N")
+    ] = None
+    scheduler: Annotated[
+        str | None, _corpus("Run on this Dask cluster.", metavar="ADDRESS")
+    ] = None
     device: Annotated[
         str, _running("-d", "--device", metavar="NAME", help="auto, cpu, or a GPU's name.")
     ] = "auto"
@@ -99,6 +120,13 @@ def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
     return wrapper
+
+
+def shard_numbers(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise UsageError(f"--shard takes I/N, such as 0/8, not {text!r}")
+    return int(index), int(count)
 
 
 def cpu_threads(settings: list[str] | None) -> int | None:

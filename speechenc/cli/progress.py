@@ -1,6 +1,7 @@
 """The progress bar, which appears on a terminal once a run turns out not to be instant."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
@@ -12,8 +13,10 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
+_REDRAW_SECONDS = 0.25
 
-def _clock(seconds: float) -> str:
+
+def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return (
         f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
@@ -39,11 +42,51 @@ def _new_bar() -> "Progress":
     return bar
 
 
-class ProgressBar:
+class _Bar:
+    _bar: "Progress | None" = None
+
+    def _update(self, label: str, done: float, total: float | None, figures: str) -> None:
+        bar = self._bar = self._bar or _new_bar()
+        bar.tasks[0].total = total  # `update` cannot make it unknown again.
+        bar.update(bar.task_ids[0], description=label, completed=done, figures=figures)
+        self._show()
+
+    def _show(self) -> None:
+        if self._bar:
+            self._bar.start()
+            self._bar.refresh()
+
+    def hide(self) -> None:
+        if self._bar and self._bar.live.is_started:
+            self._bar.stop()
+
+
+class CorpusBar(_Bar):
+    """For inputs that go side by side, and tell of their steps from their own threads."""
+
+    def __init__(self, inputs: int) -> None:
+        self._inputs, self._ended, self._audio = inputs, 0, 0.0
+        self._began = self._drawn = time.perf_counter()
+        self._lock = threading.Lock()
+
+    def advance(self, inputs: int, audio: float) -> None:
+        with self._lock:
+            self._ended, self._audio = self._ended + inputs, self._audio + audio
+            if (now := time.perf_counter()) - self._drawn < _REDRAW_SECONDS:
+                return
+            self._drawn, elapsed = now, now - self._began
+            figures = f"{clock(self._audio)}  {self._audio / elapsed:.0f}x real time"
+            if self._ended:
+                figures += f"  {clock(elapsed * (self._inputs / self._ended - 1))} left"
+            self._update(f"{self._ended}/{self._inputs}", self._ended, self._inputs, figures)
+
+
+class ProgressBar(_Bar):
+    """For inputs that go in turn."""
+
     def __init__(self, inputs: int, shares_screen: bool) -> None:
         """If results go to the same screen, the bar steps aside for each."""
         self._inputs, self._shares_screen = inputs, shares_screen
-        self._bar: Progress | None = None
         self._is_finished = False
         self._number, self._label, self._done, self._began = 0, "", 0.0, 0.0
 
@@ -66,19 +109,7 @@ class ProgressBar:
         if step.is_last and self._inputs == 1:
             return
         speed = self._done / (time.perf_counter() - self._began)
-        figures = f"{_clock(self._done)}  {speed:.0f}x real time"
+        figures = f"{clock(self._done)}  {speed:.0f}x real time"
         if step.length:
-            figures += f"  {_clock(max(step.length - self._done, 0) / speed)} left"
-        bar = self._bar = self._bar or _new_bar()
-        bar.tasks[0].total = step.length  # `update` cannot make it unknown again.
-        bar.update(bar.task_ids[0], description=self._label, completed=self._done, figures=figures)
-        self._show()
-
-    def _show(self) -> None:
-        if self._bar:
-            self._bar.start()
-            self._bar.refresh()
-
-    def hide(self) -> None:
-        if self._bar and self._bar.live.is_started:
-            self._bar.stop()
+            figures += f"  {clock(max(step.length - self._done, 0) / speed)} left"
+        self._update(self._label, self._done, step.length, figures)

@@ -3,114 +3,127 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Collection, Generator, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from speechenc.audio.blocks import name_of
 from speechenc.audio.pipes import is_pipe
-from speechenc.audio.speech import Reading
 from speechenc.cli.messages import note, print_error, printable, show_notes
-from speechenc.cli.options import AudioRun, cpu_threads
-from speechenc.cli.progress import ProgressBar
+from speechenc.cli.options import AudioRun, cpu_threads, shard_numbers
+from speechenc.cli.progress import CorpusBar, ProgressBar, clock
 from speechenc.errors import UsageError
-from speechenc.tasks.choices import Attention
+from speechenc.tasks.corpus.recipe import Outcome
+from speechenc.tasks.corpus.run import CorpusRun, Observer
+from speechenc.tasks.corpus.summary import Summary
 from speechenc.tasks.frames import Step
-from speechenc.tasks.jobs import Job, plan_jobs
-from speechenc.tasks.model import Model, load
-from speechenc.tasks.naming import parse_name
-from speechenc.tasks.outputs import check_outputs, run_jobs, whole_file
+from speechenc.tasks.jobs import Job
+from speechenc.tasks.model import Model
+from speechenc.tasks.outputs import whole_file
 from speechenc.tasks.plot import Plot, check_can_plot
 from speechenc.tasks.results import Result
-from speechenc.tasks.writers import Writer
 
 _BINARY = ("npy", "npz", "safetensors")
 _STAGES = ("load", "audio", "front end", "encoder", "output")
+_MOST_REFUSALS = 5
+"""One changed setting refuses every file of a folder, for the same reason."""
 
-Task = Callable[..., Iterator[Result]]
-"""Takes a path and `AudioOptions`."""
 
-
-class Run:
+class Run(Observer):
     """Checks the options when it is made, so that wrong usage is found before a model loads."""
 
     def __init__(
-        self,
-        options: AudioRun,
-        format: str | None,
-        formats: Collection[str],
-        defaults: tuple[str, str],
+        self, options: AudioRun, task: str, model: str, format: str | None, **settings: Any
     ) -> None:
+        """`settings` are the task's own options."""
         self._options, self._stop = options, threading.Event()
-        is_each = options.channel == "each"
-        channel: Any = int(options.channel) if options.channel.isdecimal() else options.channel
-        self._reading = Reading(
-            sample_rate=options.rate,
-            raw=options.raw,
-            channels=options.channels,
-            channel="mix" if is_each else channel,
-            offset=options.offset,
-            duration=options.duration,
+        show_notes(options.quiet)
+        audio = {
+            "sample_rate": options.rate,
+            "raw": options.raw,
+            "channels": options.channels,
+            "channel": int(options.channel) if options.channel.isdecimal() else options.channel,
+            "offset": options.offset,
+            "duration": options.duration,
+            "chunk": options.chunk,
+        }
+        self.corpus = CorpusRun(
+            task=task,
+            model=model,
+            inputs=options.inputs or (),
+            manifest=options.manifest,
+            output=options.output,
+            format=format,
+            options=audio | settings,
+            shard=None if options.shard is None else shard_numbers(options.shard),
+            workers=options.jobs,
+            scheduler=options.scheduler,
+            overwrite=options.overwrite,
             stop=self._stop,
         )
-        self._reading.check_suits(options.inputs[0])
-        show_notes(options.quiet)
-        each = self._reading if is_each else None
-        self.plan = plan = plan_jobs(
-            options.inputs, options.output, format, formats, defaults, each
-        )
+        plan = self.corpus.plan
         self.is_on_screen = plan.uses_standard_output and sys.stdout.isatty()
         if self.is_on_screen and plan.format in _BINARY:
             raise UsageError(f"{plan.format} is binary; give -o, or redirect the output")
         if options.plot:
             check_can_plot(options.plot)
-            if len(plan.jobs) > 1:
+            if len(plan.jobs) != 1 or options.scheduler:
                 raise UsageError("--plot draws one result; give one input and one channel")
-        self._duration = 0.0
+        self._models: Sequence[Model] = ()
+        self._bar: ProgressBar | CorpusBar | None = None
+        self._plot: Plot | None = None
+        self._refusals = 0
 
-    def load(self, name: str, attention: Attention = "windowed") -> Model:
-        options, (source, _) = self._options, parse_name(name)
-        model_files = [source, *source.glob("*")] if isinstance(source, Path) else []
-        check_outputs(self.plan, [options.plot] if options.plot else [], model_files)
-        threads = cpu_threads(options.threads)
-        self._model = load(name, device=options.device, threads=threads, attention=attention)
-        return self._model
+    def __call__(self) -> int:
+        options, plan = self._options, self.corpus.plan
+        placement = {"device": options.device, "threads": cpu_threads(options.threads)}
+        try:
+            summary = self.corpus(placement, self, [options.plot] if options.plot else [])
+        finally:
+            if self._bar:
+                self._bar.hide()
+        if self._plot and options.plot and not summary.failed:
+            with whole_file(options.plot) as file:
+                self._plot.save(file, printable(name_of(plan.jobs[0].path)))
+        elif options.plot and summary.skipped:
+            note(f"{options.plot}: not drawn, since the result is there already")
+        if (unsaid := self._refusals - _MOST_REFUSALS) > 0:
+            print_error(f"{unsaid} more files are not replaced without --overwrite")
+        if plan.is_corpus or summary.skipped:
+            note(_closing_line(summary))
+        if options.timing and self._models:
+            print(_timing_report(self._models, summary), file=sys.stderr)
+        return 130 if self._stop.is_set() else 1 if summary.failed else 0
 
-    def __call__(self, task: Task, write: Writer, plots_ctc: bool = False) -> int:
-        model, options, jobs = self._model, self._options, self.plan.jobs
-        has_bar = sys.stderr.isatty() and not options.quiet
-        bar = ProgressBar(len(jobs), self.is_on_screen) if has_bar else None
-        plot = Plot(model.network.encoder.alphabet if plots_ctc else None) if options.plot else None
+    def began(self, inputs: int, models: Sequence[Model], in_turn: bool) -> None:
+        self._models = models
+        if sys.stderr.isatty() and not self._options.quiet:
+            self._bar = ProgressBar(inputs, self.is_on_screen) if in_turn else CorpusBar(inputs)
+        if self._options.plot:
+            is_ctc = self.corpus.task == "ctc"
+            self._plot = Plot(models[0].network.encoder.alphabet if is_ctc else None)
 
-        def watch(step: Step) -> None:
-            self._duration += step.frames.duration
-            if bar:
-                bar.advance(step)
-            if plot:
-                plot(step)
+    def following(self, job: Job, pieces: Iterator[Result]) -> Iterator[Result]:
+        if isinstance(self._bar, ProgressBar):
+            pieces = self._bar.following(printable(job.id), pieces)
+        with self._ended_by_interrupt(job.path):
+            yield from pieces
 
-        def results(job: Job) -> Generator[Result, None, None]:
-            reading = (
-                self._reading
-                if job.channel is None
-                else replace(self._reading, channel=job.channel)
-            )
-            pieces = task(job.path, **vars(reading), chunk=options.chunk, watch=watch)
-            with self._ended_by_interrupt(job.path):
-                yield from bar.following(printable(job.id), pieces) if bar else pieces
+    def stepped(self, step: Step) -> None:
+        if isinstance(self._bar, CorpusBar):
+            self._bar.advance(0, step.frames.duration)
+        elif self._bar:
+            self._bar.advance(step)
+        if self._plot:
+            self._plot(step)
 
-        with model, model.stopwatch.stage("output"), ExitStack() as stack:
-            if bar:
-                stack.callback(bar.hide)
-            failures = run_jobs(self.plan, results, write, print_error, self._stop)
-            if plot and options.plot and not failures:
-                with whole_file(options.plot) as file:
-                    plot.save(file, printable(name_of(jobs[0].path)))
-        if options.timing:
-            print(_timing_report(model, self._duration), file=sys.stderr)
-        return 130 if self._stop.is_set() else 1 if failures else 0
+    def ended(self, job: Job, outcome: Outcome, is_new: bool) -> None:
+        if outcome.error:
+            self._refusals += not is_new
+            if is_new or self._refusals <= _MOST_REFUSALS:
+                print_error(outcome.error)
+        if isinstance(self._bar, CorpusBar):  # A cluster tells of no steps.
+            self._bar.advance(1, 0 if self._models else outcome.duration)
 
     @contextmanager
     def _ended_by_interrupt(self, path: str) -> Iterator[None]:
@@ -133,14 +146,26 @@ class Run:
             note(f"{name_of(path)}: ended by Ctrl-C; keeping the result so far")
 
 
-def _timing_report(model: Model, duration: float) -> str:
-    engine, seconds = model.engine, model.stopwatch.seconds
-    where = f"{engine.device.name}, {engine.threads} threads, {engine.path} kernels"
-    work = sum(seconds.values()) - seconds["load"]
+def _closing_line(summary: Summary) -> str:
+    line = f"{summary.done} done, {summary.skipped} skipped, {summary.failed} failed"
+    if summary.done:
+        speed = summary.duration / summary.seconds
+        line += f"; {clock(summary.duration)} of audio at {speed:.0f}x real time"
+    if (rate := summary.word_error_rate) is not None:
+        line += f"; word error rate {rate:.2%} ({summary.word_errors}/{summary.words})"
+    return line
+
+
+def _timing_report(models: Sequence[Model], summary: Summary) -> str:
+    """Stages that overlap add up to more than the time that has passed."""
+    engine, threads = models[0].engine, sum(model.engine.threads for model in models)
+    where = f"{engine.device.name}, {threads} threads, {engine.path} kernels"
+    seconds = {stage: sum(m.stopwatch.seconds[stage] for m in models) for stage in _STAGES}
+    speed = summary.duration / summary.seconds
     return "\n".join(
         [
-            f"{model.name} on {where}",
+            f"{models[0].name} on {where}" + f", {len(models)} workers" * (len(models) > 1),
             *(f"{stage:<10}{1000 * seconds[stage]:9.1f} ms" for stage in _STAGES),
-            f"{duration:.2f} s of audio at {duration / work:.0f}x real time, not counting the load",
+            f"{summary.duration:.2f} s of audio at {speed:.0f}x real time, not counting the load",
         ]
     )

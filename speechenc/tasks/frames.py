@@ -21,8 +21,12 @@ from speechenc.models.family import Layer
 from speechenc.models.registry import Network, blaming
 from speechenc.tasks.capacity import longest_pass
 from speechenc.tasks.layers import Selection
+from speechenc.tasks.packing import Packer
 from speechenc.tasks.results import Embeddings
 from speechenc.tasks.stopwatch import Stopwatch
+
+_PASS_SECONDS = 16
+"""Of audio from several inputs. A longer pass is no faster for each second."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class AudioOptions(TypedDict, total=False):
 class FramePipeline:
     def __init__(self, name: str, network: Network, engine: Engine, stopwatch: Stopwatch) -> None:
         self._name, self._network, self._engine, self._stopwatch = name, network, engine, stopwatch
-        self._encoder = network.encoder
+        self._encoder, self.packer = network.encoder, Packer()
 
     def __call__(
         self, audio: Audio, selection: Selection, **options: Unpack[AudioOptions]
@@ -159,10 +163,15 @@ class FramePipeline:
                 found.update([next(states)])
             return [found[layer] for layer in layers]
 
+        def one_pass(clips: list[Floats]) -> list[list[Floats]]:
+            with self._stopwatch.stage("encoder"), blaming(self._network.file):
+                return self._engine.run(layers, forward, clips)
+
         # Overflow shows in the result, which is checked; NumPy need not warn of it as well.
         with self._stopwatch.stage("front end"), np.errstate(all="ignore"):
             features = self._encoder.features(samples)
         if layers == ("features",):
             return [features]
-        with self._stopwatch.stage("encoder"), blaming(self._network.file):
-            return self._engine.run(layers, forward, [features])[0]
+        share = len(samples) / SAMPLE_RATE / _PASS_SECONDS
+        with self._stopwatch.stage("waiting"):
+            return self.packer(layers, one_pass, [features], share)[0]

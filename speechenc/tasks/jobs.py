@@ -1,5 +1,7 @@
 """Planning a run: which results there will be, what each is called and where it goes."""
 
+# ruff: noqa: PTH (links keep their names, and pathlib is slow for 100,000 paths)
+
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -11,47 +13,78 @@ from speechenc.audio.speech import Reading, count_channels
 from speechenc.errors import AudioError, UsageError
 
 _SHAREABLE = ("jsonl", "txt", "ctm")
+CONTAINERS = ("parquet", "ark")
+"""Formats that are put together once all results are there."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Job:
     path: str
-    id: str
-    output: Path | None = None
-    """Its own file, in an output folder."""
+    id: str = ""
+    offset: float | None = None
+    duration: float | None = None
+    """Set for a segment."""
     channel: int | None = None
     """Set when each channel gives a result."""
+    reference: str | None = None
+    """What is said in it."""
+    refusal: str | None = None
+    """Why it fails without being opened."""
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it can be read only once."""
+        return self.path == "-" or is_pipe(self.path)
 
 
 @dataclass(frozen=True)
 class Plan:
     jobs: list[Job]
     format: str
-    file: Path | None
+    is_corpus: bool
+    """Whether there may be many results, even if this folder, manifest or shard has one."""
+    is_live: bool
+    """Whether an input is a pipe."""
+    file: Path | None = None
     """The one file that all results go to."""
+    folder: Path | None = None
+    """Where each result gets a file."""
 
     @property
     def uses_standard_output(self) -> bool:
-        return self.file is None and self.jobs[0].output is None
+        return self.file is None and self.folder is None
 
 
-def _ids(paths: Sequence[str]) -> list[str]:
-    """Each input's path below the folder that they all share, without its suffix."""
-    names = ["stdin" if path == "-" else path for path in paths]
-    absolute = [Path(os.path.abspath(name)) for name in names]  # noqa: PTH100 (links keep their names)
-    shared = os.path.commonpath([path.parent for path in absolute])
-    ids = [(path.parent / path.stem).relative_to(shared).as_posix() for path in absolute]
-    first: dict[str, int] = {}
-    for number, name in enumerate(ids):
-        if (other := first.setdefault(name, number)) != number:
+def _named(jobs: list[Job], folders: list[str]) -> list[Job]:
+    """An input with no id gets its path below the folder that all share, without its suffix.
+
+    A segment that starts later than its recording adds that time, in milliseconds.
+    """
+    unnamed = ["stdin" if job.path == "-" else job.path for job in jobs if not job.id]
+    absolute = [os.path.abspath(path) for path in unnamed]
+    if not absolute:
+        return jobs
+    shared = os.path.commonpath({*map(os.path.dirname, absolute), *map(os.path.abspath, folders)})
+    names = (os.path.splitext(path[len(shared) :].lstrip("/"))[0] for path in absolute)
+    return [job if job.id else replace(job, id=next(names) + _span(job)) for job in jobs]
+
+
+def _span(job: Job) -> str:
+    return f"-{round(1000 * job.offset):08}" if job.offset else ""
+
+
+def _check_distinct(jobs: list[Job]) -> None:
+    first: dict[str, Job] = {}
+    for job in jobs:
+        if (other := first.setdefault(job.id, job)) is not job:
             raise UsageError(
-                f"{paths[other]} and {paths[number]} would both be called {name!r}; run them apart"
+                f"{other.path} and {job.path} would both be called {job.id!r}; "
+                "give them distinct ids in a manifest, or run them apart"
             )
-    return ids
 
 
 def _by_channel(job: Job, reading: Reading) -> list[Job]:
-    if job.path == "-" or is_pipe(job.path):
+    if job.is_live:
         raise UsageError(
             f"{name_of(job.path)}: --channel each needs a file, to read once per channel"
         )
@@ -62,32 +95,81 @@ def _by_channel(job: Job, reading: Reading) -> list[Job]:
     return [replace(job, id=f"{job.id}.ch{number}", channel=number) for number in range(count)]
 
 
+def _listed(
+    inputs: Sequence[str], folders: list[str], manifest: str | None, reading: Reading
+) -> list[Job]:
+    if bool(inputs) == bool(manifest):
+        raise UsageError("give files, folders or - as INPUT, or else --manifest FILE")
+    if manifest:
+        from speechenc.tasks.corpus.manifests import read_manifest
+
+        jobs = read_manifest(manifest)
+        if (reading.offset or reading.duration) and any(job.offset is not None for job in jobs):
+            raise UsageError(f"{manifest} lists segments; leave out --offset and --duration")
+        return jobs
+    if folders:
+        from speechenc.tasks.corpus.folders import media_in
+
+        found = {folder: media_in(folder, bool(reading.raw)) for folder in folders}
+        inputs = [path for each in inputs for path in found.get(each, [each])]
+    return [Job(path) for path in inputs]
+
+
 def plan_jobs(
     inputs: Sequence[str],
+    manifest: str | None,
     output: str | None,
     format: str | None,
     formats: Collection[str],
     defaults: tuple[str, str],
-    each_channel: Reading | None = None,
+    reading: Reading,
+    each_channel: bool = False,
+    shard: tuple[int, int] | None = None,
 ) -> Plan:
     """`defaults` are the formats for a folder and for standard output."""
-    jobs = [Job(*each) for each in zip(inputs, _ids(inputs), strict=True)]
+    folders = [path for path in inputs if os.path.isdir(path)]
+    jobs = _named(_listed(inputs, folders, manifest, reading), folders)
+    _check_distinct(jobs)
+    if shard:
+        if not 0 <= shard[0] < shard[1]:
+            raise UsageError(f"there is no shard {shard[0]}/{shard[1]}; they count from 0")
+        jobs = jobs[shard[0] :: shard[1]]
     if each_channel:
-        jobs = [part for job in jobs for part in _by_channel(job, each_channel)]
-    if output and (output.endswith(("/", os.sep)) or os.path.isdir(output)):  # noqa: PTH112
-        format = format or defaults[0]
-        jobs = [replace(job, output=Path(output, f"{job.id}.{format}")) for job in jobs]
-        return Plan(jobs, format, None)
+        jobs = [part for job in jobs for part in _by_channel(job, reading)]
+        _check_distinct(jobs)
+    is_corpus = bool(folders or manifest or shard) or len(jobs) > 1
+    is_live = any(Job(path).is_live for path in inputs)
+    if output and (output.endswith("/") or os.path.isdir(output)):
+        if format in CONTAINERS:
+            raise UsageError(f"{format} holds a whole corpus; give `-o FILE.{format}`")
+        return Plan(jobs, format or defaults[0], is_corpus, is_live, folder=Path(output))
     file = Path(output) if output and output != "-" else None
+    format = _format_of(file, format, formats, defaults[1])
+    if is_corpus and format not in _SHAREABLE + CONTAINERS:
+        raise UsageError(f"a {format} file holds one result; give `-o FOLDER/`, or use jsonl")
+    if format in CONTAINERS and (not file or is_stream(file)):
+        raise UsageError(f"{format} cannot be streamed; give `-o FILE.{format}`")
+    if file and shard and not is_stream(file):
+        index, count = shard
+        file = file.with_stem(f"{file.stem}.{index:0{len(str(count - 1))}}-of-{count}")
+    return Plan(jobs, format, is_corpus, is_live, file=file)
+
+
+def _format_of(
+    file: Path | None, format: str | None, formats: Collection[str], default: str
+) -> str:
     suffix = file.suffix.lower().removeprefix(".") if file else ""
     if format and suffix in formats and suffix != format:
         raise UsageError(f"{file}: its suffix contradicts --format {format}")
-    format = format or (suffix if file else defaults[1])
+    format = format or (suffix if file else default)
     if format not in formats:
         choices = ", ".join(f".{each}" for each in formats)
         raise UsageError(
             f"{file}: end the name in {choices}, or in / for a folder, or give --format"
         )
-    if len(jobs) > 1 and format not in _SHAREABLE:
-        raise UsageError(f"a {format} file holds one result; give `-o FOLDER/`, or use jsonl")
-    return Plan(jobs, format, file)
+    return format
+
+
+def is_stream(path: Path) -> bool:
+    """A FIFO or a device, such as `/dev/null`, is written to and never replaced."""
+    return os.path.exists(path) and not path.is_file() and not path.is_dir()

@@ -15,7 +15,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
-        self._thread = threading.local()
+        self._thread, self._lock = threading.local(), threading.Lock()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -25,9 +25,10 @@ class Stopwatch:
             yield
         finally:
             elapsed, self._thread.stage = time.perf_counter() - start, outer
-            self.seconds[name] += elapsed
-            if outer:
-                self.seconds[outer] -= elapsed
+            with self._lock:
+                self.seconds[name] += elapsed
+                if outer:
+                    self.seconds[outer] -= elapsed
 
     def pulling(self, name: str, items: Iterable[Item]) -> Iterator[Item]:
         """Count the time spent waiting for each item."""

@@ -41,3 +41,8 @@ def utf8(text: str) -> bytes:
 
 def json_bytes(value: object) -> bytes:
     return utf8(json.dumps(value, ensure_ascii=False, allow_nan=False))
+
+
+def failure_line(id: str, path: str, error: str | None) -> bytes:
+    """What `jsonl` holds for an input that failed."""
+    return json_bytes({"id": id, "path": path, "error": error}) + b"\n"

@@ -1,0 +1,1 @@
+"""Runs over one input or a million: listing, sharing out, recording and resuming the work."""

@@ -1,0 +1,177 @@
+"""What is done to each input of a run, in a form that can be recorded and sent to a worker."""
+
+import inspect
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from importlib.util import find_spec
+from typing import Any, get_args
+
+from speechenc.audio.speech import Reading
+from speechenc.errors import AudioError, UsageError
+from speechenc.tasks.choices import CtcFormat, EmbeddingFormat
+from speechenc.tasks.jobs import Job
+from speechenc.tasks.model import Model, load
+from speechenc.tasks.results import Embeddings, Result, Transcript
+from speechenc.tasks.writers import Sink, Writer
+
+TASKS = {
+    "encode": (get_args(EmbeddingFormat), ("npy", "jsonl")),
+    "ctc": (get_args(CtcFormat), ("txt", "txt")),
+}
+"""For each `Model.TASK_stream`: its formats, and the defaults for a folder and for a stream."""
+
+LOADING = {"attention": "windowed"}
+"""The options of `load` that change results, with their defaults."""
+
+Stamp = tuple[int, int]
+"""A file's size, and when it was last changed."""
+
+
+def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How one input went."""
+
+    error: str | None = None
+    input_stamp: Stamp | None = None
+    """From before it was read."""
+    frames: int | None = None
+    duration: float = 0
+    seconds: float = 0
+    text: str | None = None
+    layers: tuple[int | str, ...] = ()
+
+    def add(self, piece: Result) -> None:
+        self.duration = round(self.duration + piece.duration, 7)
+        if (times := getattr(piece, "times", None)) is not None:
+            self.frames = (self.frames or 0) + len(times)
+        if isinstance(piece, Embeddings):
+            self.layers = piece.layers
+        if isinstance(piece, Transcript):
+            self.text = f"{self.text or ''} {piece.text}".strip()
+
+
+def _unchanged(job: Job, pieces: Iterator[Result]) -> Iterator[Result]:
+    return pieces
+
+
+@dataclass(frozen=True)
+class Recipe:
+    task: str
+    model: str
+    format: str
+    write: Writer
+    loading: dict[str, Any]
+    options: dict[str, Any]
+    """Those of the task, and `AudioOptions`."""
+    words: bool = False
+    is_shared: bool = False
+    """Whether the results go to one file."""
+    base: str = ""
+    """Where relative paths begin, for a process with another working directory."""
+    live: dict[str, Any] = field(default_factory=dict)
+    """`stop` and `watch`, which stay in this process."""
+
+    def settings(self) -> dict[str, Any]:
+        """All that shapes a result beside the model, the same however it was spelled."""
+        method = inspect.signature(getattr(Model, f"{self.task}_stream")).parameters.values()
+        values = {each.name: each.default for each in method if each.default is not each.empty}
+        values |= asdict(Reading()) | LOADING | self.loading | self.options
+        values |= {"task": self.task, "format": self.format, "words": self.words}
+        return {
+            name: _spelled(value)
+            for name, value in sorted(values.items())
+            if value is not None and value is not False
+        }
+
+    def load(self, **placement: Any) -> Model:
+        """Raises for options that the model cannot honour."""
+        model = load(self.located(self.model), **self.loading, **placement)
+        try:
+            self._pieces(model, Job("-"))
+        except BaseException:
+            model.close()
+            raise
+        return model
+
+    def run(
+        self,
+        model: Model,
+        job: Job,
+        sink: Sink,
+        following: Callable[[Job, Iterator[Result]], Iterator[Result]] = _unchanged,
+    ) -> Outcome:
+        """Write one input's result. If it fails, the sink may hold a part."""
+        began, path = time.perf_counter(), self.located(job.path)
+        outcome = Outcome(job.refusal, None if job.is_live else stamp_of(path))
+
+        def counted() -> Any:
+            for piece in following(job, self._pieces(model, job)):
+                outcome.add(piece)
+                yield replace(piece, model=self._as_given(piece.model, self.model))
+
+        if not job.refusal:
+            try:
+                with model.stopwatch.stage("output"), closing(counted()) as pieces:
+                    self.write(sink, pieces)
+            except AudioError as error:
+                outcome = Outcome(self._as_given(self._as_given(str(error), job.path), self.model))
+        outcome.seconds = round(time.perf_counter() - began, 4)
+        return outcome
+
+    def _pieces(self, model: Model, job: Job) -> Iterator[Result]:
+        own = {"offset": job.offset, "duration": job.duration, "channel": job.channel}
+        options = self.options | self.live | {k: v for k, v in own.items() if v is not None}
+        stream: Callable[..., Iterator[Result]] = getattr(model, f"{self.task}_stream")
+        return stream(self.located(job.path), **options)
+
+    def located(self, name: str) -> str:
+        if not self.base:
+            return name
+        path = os.path.join(self.base, name)  # noqa: PTH118
+        is_file = any(map(os.path.exists, (path, path.rpartition(":")[0])))
+        return path if is_file or name != self.model else name
+
+    def _as_given(self, text: str, name: str) -> str:
+        return text.replace(self.located(name), name) if self.base else text
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list | tuple | range):
+        return ",".join(map(_spelled, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def writer_for(task: str, format: str, words: bool, options: dict[str, Any]) -> Writer:
+    if format == "ark":
+        from speechenc.tasks.writers.kaldi import write_ark
+
+        if options.get("dtype") == "f16":
+            raise UsageError("Kaldi has no 16-bit matrices; leave out --dtype, or use parquet")
+        return write_ark
+    if format == "parquet":
+        if not find_spec("pyarrow"):
+            raise UsageError("parquet needs pyarrow: pip install 'speechenc[parquet]'")
+        from speechenc.tasks.writers.parquet import write_embeddings, write_transcript
+
+        return write_embeddings if task == "encode" else write_transcript
+    from speechenc.tasks.writers.arrays import ARRAY_WRITERS
+
+    if task == "encode":
+        return ARRAY_WRITERS[format]
+    from speechenc.tasks.writers.text import text_writers
+
+    writers = text_writers(words)
+    if words and format not in writers:
+        raise UsageError(f"{format} holds log-probabilities, not --words")
+    return (ARRAY_WRITERS | writers)[format]
