@@ -175,7 +175,7 @@ def test_a_bad_input_gives_one_line_and_no_output(run, command, name, cause):
     write_clip("click.wav", 0.02)
     before = set(Path().rglob("*.*"))
     run(command, name).assert_fails(1, name, cause)
-    assert set(Path().rglob("*.*")) == before
+    assert {path for path in Path().rglob("*.*") if ".speechenc" not in path.parts} == before
 
 
 def test_an_input_that_fails_part_way_leaves_nothing_and_the_run_goes_on(run):
@@ -183,7 +183,7 @@ def test_an_input_that_fails_part_way_leaves_nothing_and_the_run_goes_on(run):
     Path("old.npy").write_bytes(b"earlier")
     run("encode bad.wav --chunk 2 -o old.npy").assert_fails(1, "NaN")
     assert Path("old.npy").read_bytes() == b"earlier"
-    run("encode bad.wav a.wav --chunk 4 -o all.jsonl").assert_fails(1, "NaN")
+    run("encode bad.wav a.wav --chunk 4 -o all.jsonl -q").assert_fails(1, "NaN")
     failed, done = map(json.loads, Path("all.jsonl").read_text().splitlines())
     assert (list(failed), done["id"]) == (["id", "path", "error"], "a")
 
@@ -230,7 +230,7 @@ def test_an_output_never_replaces_an_input_or_the_model(run, small_gguf):
 
 
 def test_a_place_that_cannot_be_written_is_found_before_the_model_loads(run, monkeypatch):
-    monkeypatch.setattr("speechenc.cli.running.load", None)
+    monkeypatch.setattr("speechenc.tasks.corpus.recipe.load", None)
     run("encode a.wav -o a.wav/b/c.npy").assert_fails(1, "not a writable folder")
 
 

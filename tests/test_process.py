@@ -49,7 +49,8 @@ def ended(process):
 
 
 def files():
-    return {str(path) for path in Path().rglob("*") if path.is_file()} - {"a.wav", "long.wav"}
+    found = {str(path) for path in Path().rglob("*") if path.is_file()}
+    return found - {"a.wav", "long.wav", "out/.speechenc/record.jsonl"}
 
 
 def feed(process, seconds):
@@ -110,6 +111,17 @@ def test_an_interrupt_during_a_file(start):
     assert (process.returncode, err) == (130, b"")
 
 
+def test_an_interrupt_during_a_corpus(start):
+    for number in range(100):
+        Path(f"{number}.link").symlink_to("long.wav")
+    with start("encode --pool mean " + " ".join(map(str, Path().glob("*.link")))) as process:
+        json.loads(process.stdout.readline())
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate(timeout=60)
+    assert (process.returncode, err) == (130, b"")
+    assert out.count(b"\n") < 99
+
+
 def test_a_closed_pipe_ends_quietly(start):
     with start("encode long.wav --chunk 2") as process:
         process.stdout.readline()
@@ -120,6 +132,7 @@ def test_a_closed_pipe_ends_quietly(start):
 @pytest.mark.parametrize("format", ["npy", "npz"])
 def test_a_disk_that_fills_up(start, cli, small_gguf, format):
     cli("encode", "a.wav", "-m", small_gguf, "-o", f"size.{format}")  # It also warms the cache.
+    cli("encode", "a.wav", "-m", small_gguf, "-o", "out/", "-f", format)
     limit = 2 * Path(f"size.{format}").stat().st_size
 
     def small_disk():

@@ -89,9 +89,7 @@ class AudioRun:
     shard: Annotated[
         str | None, _corpus("Take every Nth input, beginning with I, from 0.", metavar="I/N")
     ] = None
-    scheduler: Annotated[
-        str | None, _corpus("Run on this Dask cluster.", metavar="ADDRESS")
-    ] = None
+    scheduler: Annotated[str | None, _corpus("Run on this Dask cluster.", metavar="ADDRESS")] = None
     device: Annotated[
         str, _running("-d", "--device", metavar="NAME", help="auto, cpu, or a GPU's name.")
     ] = "auto"

@@ -1,6 +1,7 @@
 """Planning a run: which results there will be, what each is called and where it goes."""
 
-# ruff: noqa: PTH (links keep their names, and pathlib is slow for 100,000 paths)
+# Links keep their names, and pathlib is slow for 100,000 paths.
+# ruff: noqa: PTH100, PTH110, PTH112, PTH122
 
 import os
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """Working through inputs on a Dask cluster, whose workers see the same files as this process."""
 
-# mypy: allow-untyped-calls
-
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError, Future

@@ -63,7 +63,8 @@ def harvested(
     in_order: bool,
 ) -> Iterator[Answer]:
     """Start the items as there is room for them, and yield their answers."""
-    items, started = iter(items), []
+    items = iter(items)
+    started: list[Future[Answer]] = []
     while True:
         started += map(start, itertools.islice(items, max(room() - len(started), 0)))
         if not started:

@@ -1,6 +1,7 @@
 """Manifests: a list of paths, Kaldi's `wav.scp`, NeMo's JSON lines, or a table."""
 
-# ruff: noqa: PTH (pathlib is slow for 100,000 paths)
+# pathlib is slow for 100,000 paths.
+# ruff: noqa: PTH111, PTH113, PTH118, PTH120, PTH122
 
 import csv
 import json

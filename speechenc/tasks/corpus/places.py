@@ -111,7 +111,12 @@ class CorpusFile(Folder):
     """
 
     def __init__(
-        self, plan: Plan, overwrite: bool, read: Sequence[Path], opener: Opener, home: Path | None = None
+        self,
+        plan: Plan,
+        overwrite: bool,
+        read: Sequence[Path],
+        opener: Opener,
+        home: Path | None = None,
     ) -> None:
         assert plan.file
         self._file, self._plan = target(plan.file), plan

@@ -20,7 +20,7 @@ from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, thread_shares
 from speechenc.tasks.corpus.recipe import LOADING, TASKS, Outcome, Recipe, writer_for
 from speechenc.tasks.corpus.summary import Summary
 from speechenc.tasks.frames import Step
-from speechenc.tasks.jobs import CONTAINERS, Job, Plan, is_stream, plan_jobs
+from speechenc.tasks.jobs import CONTAINERS, Job, is_stream, plan_jobs
 from speechenc.tasks.model import Model
 from speechenc.tasks.naming import parse_name
 from speechenc.tasks.outputs import check_outputs, target, whole_file, writing
@@ -241,10 +241,11 @@ def run_corpus(
     """
     if task not in TASKS:
         raise UsageError(f"task cannot be {task!r}; choose from: {', '.join(TASKS)}")
+    places = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     run = CorpusRun(
         task=task,
         model=os.fspath(model or DEFAULT_MODEL),
-        inputs=list(map(os.fspath, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)),
+        inputs=[os.fspath(each) for each in places],
         manifest=os.fspath(manifest) if manifest else None,
         output=os.fspath(output),
         format=format,
