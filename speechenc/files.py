@@ -73,6 +73,17 @@ def fingerprint(*paths: Path) -> str:
     return digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states])
 
 
+def content_digest(path: Path) -> str:
+    """A file's SHA-256, which is worked out once for each state of it."""
+    import hashlib
+
+    def write(draft: Path) -> None:
+        with path.open("rb") as file:
+            draft.write_text(hashlib.file_digest(file, "sha256").hexdigest())
+
+    return cached(cache_folder() / "digests" / f"{fingerprint(path)}.txt", write).read_text()
+
+
 def mapped(path: Path) -> memoryview:
     """The bytes of a file, read only where they are touched."""
     with path.open("rb") as file:

@@ -9,7 +9,7 @@ from tests.helpers import write_clip
 
 OUTPUTS = [
     *(f"encode -o out/ -f {each}" for each in ("npy", "npz", "safetensors", "json", "jsonl")),
-    *(f"ctc -o out/ -f {each}" for each in ("txt", "tsv", "ctm")),
+    *(f"ctc -o out/ -f {each}" for each in ("txt", "tsv", "ctm", "srt", "vtt")),
     *(f"encode --layer 0,2 -o out/all.{each}" for each in ("jsonl", "parquet", "ark")),
     *(f"ctc -o out/all.{each}" for each in ("jsonl", "txt", "ctm", "parquet")),
 ]

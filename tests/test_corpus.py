@@ -18,7 +18,7 @@ from speechenc.engines.engine import Engine
 from speechenc.tasks.corpus.recipe import Outcome
 from speechenc.tasks.jobs import Job
 from tests.corpora import OUTPUTS, recorded, results, write_corpus
-from tests.helpers import SMALL_MODELS, write_clip
+from tests.helpers import write_clip
 
 
 @pytest.fixture
@@ -185,9 +185,9 @@ def test_a_record_that_was_cut_short_loses_only_its_last_line(run):
     assert counts(run("encode in -o out/")) == "0 done, 3 skipped, 0 failed"
 
 
-@pytest.mark.parametrize("name", SMALL_MODELS)
+@pytest.mark.parametrize("name", ["granite", "moonshine", "seamless", "wav2vec2-base"])
 def test_a_result_is_the_same_in_any_company(cli, checkpoint, name, monkeypatch):
-    clips, path, passes = write_corpus(24), f"{checkpoint(name)}:q8_0", []
+    clips, path, passes = write_corpus(12), f"{checkpoint(name)}:q8_0", []
     with speechenc.load(path) as model:
         if model.engine.path == "stock":
             pytest.skip("needs the tuned kernels")

@@ -73,6 +73,9 @@ def test_kaldi_segments(run, small_gguf):
             expected = model.encode(cut, sample_rate=16000).embeddings
             np.testing.assert_array_equal(found["embeddings"], expected)
             assert (found["id"], found["times"][0]) == (name, first / 16000)
+    Path("data/segments").write_text("u1 rec 0.5 2.5\n")
+    assert run("data/wav.scp", "rec a.wav", "-f", "npz").status == 0
+    assert np.load("out/u1.npz")["duration"] == 2
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,10 @@
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from speechenc.audio.blocks import name_of
@@ -24,7 +26,7 @@ from speechenc.tasks.plot import Plot, check_can_plot
 from speechenc.tasks.results import Result
 
 _BINARY = ("npy", "npz", "safetensors")
-_STAGES = ("load", "audio", "front end", "encoder", "output")
+_STAGES = ("load", "audio", "front end", "encoder", "decoder", "output")
 _MOST_REFUSALS = 5
 """One changed setting refuses every file of a folder, for the same reason."""
 
@@ -74,11 +76,13 @@ class Run(Observer):
         self._plot: Plot | None = None
         self._refusals = 0
 
-    def __call__(self) -> int:
+    def __call__(self, also_reads: Sequence[Path] = ()) -> int:
         options, plan = self._options, self.corpus.plan
         placement = {"device": options.device, "threads": cpu_threads(options.threads)}
         try:
-            summary = self.corpus(placement, self, [options.plot] if options.plot else [])
+            summary = self.corpus(
+                placement, self, also_reads, [options.plot] if options.plot else []
+            )
         finally:
             if self._bar:
                 self._bar.hide()
@@ -100,7 +104,7 @@ class Run(Observer):
         if sys.stderr.isatty() and not self._options.quiet:
             self._bar = ProgressBar(inputs, self.is_on_screen) if in_turn else CorpusBar(inputs)
         if self._options.plot:
-            is_ctc = self.corpus.task == "ctc"
+            is_ctc = self.corpus.task in ("ctc", "align")
             self._plot = Plot(models[0].network.encoder.alphabet if is_ctc else None)
 
     def following(self, job: Job, pieces: Iterator[Result]) -> Iterator[Result]:
@@ -160,12 +164,16 @@ def _timing_report(models: Sequence[Model], summary: Summary) -> str:
     """Stages that overlap add up to more than the time that has passed."""
     engine, threads = models[0].engine, sum(model.engine.threads for model in models)
     where = f"{engine.device.name}, {threads} threads, {engine.path} kernels"
-    seconds = {stage: sum(m.stopwatch.seconds[stage] for m in models) for stage in _STAGES}
+    seconds = sum((Counter(model.stopwatch.seconds) for model in models), Counter[str]())
     speed = summary.duration / summary.seconds
     return "\n".join(
         [
             f"{models[0].name} on {where}" + f", {len(models)} workers" * (len(models) > 1),
-            *(f"{stage:<10}{1000 * seconds[stage]:9.1f} ms" for stage in _STAGES),
+            *(
+                f"{stage:<10}{1000 * seconds[stage]:9.1f} ms"
+                for stage in _STAGES
+                if stage in seconds
+            ),
             f"{summary.duration:.2f} s of audio at {speed:.0f}x real time, not counting the load",
         ]
     )

@@ -172,6 +172,6 @@ class FramePipeline:
             features = self._encoder.features(samples)
         if layers == ("features",):
             return [features]
-        share = len(samples) / SAMPLE_RATE / _PASS_SECONDS
+        share = 1 if self._encoder.pads else len(samples) / SAMPLE_RATE / _PASS_SECONDS
         with self._stopwatch.stage("waiting"):
             return self.packer(layers, one_pass, [features], share)[0]

@@ -27,6 +27,7 @@ class Packer:
         self._lock = threading.Lock()
         self._queue: list[_Request] = []
         self._usual_share = 0.5
+        self._leader: int | None = None
         self._is_stopped = False
 
     @property
@@ -45,6 +46,8 @@ class Packer:
 
         No item's answer may depend on the others. `share` is how much of a pass these items fill.
         """
+        if self._leader == threading.get_ident():  # A step within the pass that it runs.
+            return function(list(items))
         request = _Request(key, items, min(max(share, 1 / MOST_IN_A_PASS), 1))
         try:
             with self._lock:
@@ -79,7 +82,11 @@ class Packer:
                 if request.key == first.key and request.share <= room:
                     pack.append(request)
                     room -= request.share
-        _answer(pack, function)
+        self._leader = threading.get_ident()
+        try:
+            _answer(pack, function)
+        finally:
+            self._leader = None
         with self._lock:
             self._queue = [request for request in self._queue if request not in pack]
         for request in pack:

@@ -1,9 +1,11 @@
 """Corpus runs in processes that are killed, that share a folder, or that form a cluster."""
 
 import itertools
+import json
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -11,9 +13,13 @@ import threading
 import time
 from pathlib import Path
 
+import jiwer
 import pytest
 
+import speechenc
+from reference.corpus import trained, transcripts
 from speechenc.cli.app import run
+from speechenc.tasks.parts import PartReader
 from tests.corpora import OUTPUTS, recorded, results, write_corpus
 from tests.helpers import write_clip
 
@@ -78,6 +84,24 @@ def test_runs_share_a_folder(cli, small_gguf):
     assert sorted(line["id"] for line in recorded("input")) == list(clips)
     cli(*arguments, "alone/")
     assert results("out") == results("twice") == results("alone")
+
+
+def test_transcripts_are_batched_across_files_and_scored(cli, monkeypatch):
+    said = dict(sorted(transcripts().items(), key=lambda each: each[0].stat().st_size)[:12])
+    Path("m.tsv").write_text("path\ttext\n" + "".join(f"{k}\t{v}\n" for k, v in said.items()))
+    name, usual, batches = f"{trained('moonshine-tiny')}:q8_0", PartReader._read, []
+    with speechenc.load(name) as model:
+        expected = [model.transcribe(path).text for path in said]
+    monkeypatch.setattr(
+        PartReader, "_read", lambda *all: batches.append(len(all[1])) or usual(*all)
+    )
+    plain = [re.sub("[^A-Z']+", " ", text.upper()) for text in expected]
+    for workers in (1, 2):
+        output = Path(f"{workers}.jsonl")
+        done = cli("transcribe", "--manifest", "m.tsv", "-m", name, "-o", output, "-j", workers)
+        assert [json.loads(line)["text"] for line in output.read_text().splitlines()] == expected
+        assert f"word error rate {jiwer.wer(list(said.values()), plain):.2%}" in done.err
+    assert max(batches) > 1
 
 
 def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(cli, small_gguf):

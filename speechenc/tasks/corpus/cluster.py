@@ -14,7 +14,6 @@ from speechenc.engines.threads import default_threads
 from speechenc.errors import DeviceError, ModelError, OutputError
 from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, harvested, thread_shares
 from speechenc.tasks.corpus.recipe import Outcome, Recipe, stamp_of
-from speechenc.tasks.corpus.record import model_digest
 from speechenc.tasks.jobs import Job
 
 _BATCH_INPUTS, _BATCH_BYTES = 32, 2**22
@@ -34,7 +33,7 @@ def _crew(
         if run not in _crews:
             _crews.clear()  # Its models are freed once no batch uses them.
             worker = get_worker()
-            if model_digest(recipe.located(recipe.model)) != digest:
+            if recipe.model_digest() != digest:
                 raise ModelError(f"{recipe.model}: {worker.address} has other weights by that name")
             threads = placement["threads"] or min(worker.state.nthreads, default_threads())
             placement = placement | {"threads": threads}
@@ -68,7 +67,7 @@ class Cluster(ExitStack):
         self, address: str, recipe: Recipe, placement: dict[str, Any], workers: int | None
     ) -> None:
         super().__init__()
-        self._address, digest = address, model_digest(recipe.model)
+        self._address, digest = address, recipe.model_digest()
         self._crew = replace(recipe, base=str(Path.cwd()), live={}), digest, placement, workers
         try:
             self._client = self.enter_context(Client(address, set_as_default=False))

@@ -12,7 +12,7 @@ from speechenc.files import digest
 from speechenc.tasks.corpus.containers import Layers, container_for
 from speechenc.tasks.corpus.crew import Drafts
 from speechenc.tasks.corpus.recipe import Outcome, Stamp, stamp_of
-from speechenc.tasks.corpus.record import Made, Record, source_of
+from speechenc.tasks.corpus.record import Made, Record, part_of, path_of
 from speechenc.tasks.jobs import Job, Plan
 from speechenc.tasks.outputs import check_not_inputs, target, writing
 from speechenc.tasks.writers import failure_line
@@ -52,7 +52,7 @@ class Folder:
         made = self._made(job)
         if made and self._is_own(made, job):
             is_current = tuple(made.outcome.input_stamp or ()) == stamp_of(job.path)
-            return made.outcome if is_current else None
+            return made.outcome if is_current and made.part == part_of(job) else None
         if self._objection(job):
             with self.record.locked():  # Another run may have just made it.
                 if objection := self._objection(job):
@@ -89,7 +89,8 @@ class Folder:
         return self.record.made.get((self._name(job), stamp_of(self._path(job))))
 
     def _is_own(self, made: Made, job: Job) -> bool:
-        is_same = made.source == source_of(job) and bool(made.outcome.input_stamp)
+        """Each pipe is an input of its own, and has no stamp."""
+        is_same = made.path == path_of(job) and bool(made.outcome.input_stamp)
         return is_same and made.recipe == self.record.recipe
 
     def _objection(self, job: Job) -> str | None:
@@ -100,7 +101,7 @@ class Folder:
         if made.recipe != self.record.recipe:
             return f"{path}: it was made with another model or other settings; {_REMEDY}"
         if not self._is_own(made, job):
-            return f"{path}: it was made from another input, {made.source[0]}; {_REMEDY}"
+            return f"{path}: it was made from another input, {made.path}; {_REMEDY}"
         return None
 
 
@@ -147,12 +148,12 @@ class CorpusFile(Folder):
                     f"{self._file.with_name(name)}: it was edited, or made with another model or "
                     f"other settings; {_REMEDY}"
                 )
-        wanted = {self._name(job) for job in self._plan.jobs}
+        wanted = {self._name(job): path_of(job) for job in self._plan.jobs}
         for key in self._held.items():
-            if key[0] not in wanted and (made := self.record.made.get(key)):
+            if (made := self.record.made.get(key)) and wanted.get(key[0]) != made.path:
                 raise OutputError(
                     f"{self._plan.file}: it holds results that this run would drop, such as that "
-                    f"of {made.source[0]}; {_REMEDY}"
+                    f"of {made.path}; {_REMEDY}"
                 )
 
     def settled(self, job: Job) -> Outcome | None:

@@ -11,20 +11,26 @@ from typing import Any, get_args
 
 from speechenc.audio.speech import Reading
 from speechenc.errors import AudioError, UsageError
-from speechenc.tasks.choices import CtcFormat, EmbeddingFormat
+from speechenc.files import content_digest
+from speechenc.tasks.choices import CtcFormat, EmbeddingFormat, TextFormat
 from speechenc.tasks.jobs import Job
 from speechenc.tasks.model import Model, load
+from speechenc.tasks.pairs import open_network
 from speechenc.tasks.results import Embeddings, Result, Transcript
 from speechenc.tasks.writers import Sink, Writer
 
 TASKS = {
     "encode": (get_args(EmbeddingFormat), ("npy", "jsonl")),
     "ctc": (get_args(CtcFormat), ("txt", "txt")),
+    "transcribe": (get_args(TextFormat), ("txt", "txt")),
+    "align": (get_args(TextFormat), ("txt", "txt")),
 }
 """For each `Model.TASK_stream`: its formats, and the defaults for a folder and for a stream."""
 
-LOADING = {"attention": "windowed"}
+LOADING = {"attention": "windowed", "decoder": None}
 """The options of `load` that change results, with their defaults."""
+WRITING = {"words": False, "max_line_width": 42, "max_line_count": 2}
+OTHER_MODELS = ("decoder", "aligner")
 
 Stamp = tuple[int, int]
 """A file's size, and when it was last changed."""
@@ -74,7 +80,7 @@ class Recipe:
     loading: dict[str, Any]
     options: dict[str, Any]
     """Those of the task, and `AudioOptions`."""
-    words: bool = False
+    writing: dict[str, Any]
     is_shared: bool = False
     """Whether the results go to one file."""
     base: str = ""
@@ -86,17 +92,26 @@ class Recipe:
         """All that shapes a result beside the model, the same however it was spelled."""
         method = inspect.signature(getattr(Model, f"{self.task}_stream")).parameters.values()
         values = {each.name: each.default for each in method if each.default is not each.empty}
-        values |= asdict(Reading()) | LOADING | self.loading | self.options
-        values |= {"task": self.task, "format": self.format, "words": self.words}
+        values |= asdict(Reading()) | self.loading | self.writing | self.options
+        values |= {"task": self.task, "format": self.format}
         return {
             name: _spelled(value)
             for name, value in sorted(values.items())
             if value is not None and value is not False
         }
 
+    def model_digest(self) -> str:
+        """The SHA-256 of the GGUF that runs, and of a separate decoder's after a `+`."""
+        loading = self._located(self.loading)
+        network, _, find_decoder = open_network(self.model_path(self.model), **loading)
+        paths = [network.file.path]
+        if self.task == "transcribe" and network.dialect.partner and (decoder := find_decoder()):
+            paths.append(decoder.file.path)
+        return "+".join(map(content_digest, paths))
+
     def load(self, **placement: Any) -> Model:
         """Raises for options that the model cannot honour."""
-        model = load(self.located(self.model), **self.loading, **placement)
+        model = load(self.model_path(self.model), **self._located(self.loading), **placement)
         try:
             self._pieces(model, Job("-"))
         except BaseException:
@@ -112,38 +127,46 @@ class Recipe:
         following: Callable[[Job, Iterator[Result]], Iterator[Result]] = _unchanged,
     ) -> Outcome:
         """Write one input's result. If it fails, the sink may hold a part."""
-        began, path = time.perf_counter(), self.located(job.path)
+        began, path, model_path = time.perf_counter(), self._path(job), self.model_path(self.model)
         outcome = Outcome(job.refusal, None if job.is_live else stamp_of(path))
 
         def counted() -> Any:
             for piece in following(job, self._pieces(model, job)):
                 outcome.add(piece)
-                yield replace(piece, model=self._as_given(piece.model, self.model))
+                yield replace(piece, model=piece.model.replace(model_path, self.model))
 
         if not job.refusal:
             try:
                 with model.stopwatch.stage("output"), closing(counted()) as pieces:
                     self.write(sink, pieces)
             except AudioError as error:
-                outcome = Outcome(self._as_given(self._as_given(str(error), job.path), self.model))
+                outcome = Outcome(
+                    str(error).replace(path, job.path).replace(model_path, self.model)
+                )
         outcome.seconds = round(time.perf_counter() - began, 4)
         return outcome
 
     def _pieces(self, model: Model, job: Job) -> Iterator[Result]:
         own = {"offset": job.offset, "duration": job.duration, "channel": job.channel}
-        options = self.options | self.live | {k: v for k, v in own.items() if v is not None}
+        options = (
+            self._located(self.options)
+            | self.live
+            | {k: v for k, v in own.items() if v is not None}
+        )
         stream: Callable[..., Iterator[Result]] = getattr(model, f"{self.task}_stream")
-        return stream(self.located(job.path), **options)
+        return stream(self._path(job), **options)
 
-    def located(self, name: str) -> str:
-        if not self.base:
-            return name
+    def _path(self, job: Job) -> str:
+        return os.path.join(self.base, job.path)  # noqa: PTH118
+
+    def model_path(self, name: str) -> str:
         path = os.path.join(self.base, name)  # noqa: PTH118
-        is_file = any(map(os.path.exists, (path, path.rpartition(":")[0])))
-        return path if is_file or name != self.model else name
+        is_local = self.base and any(map(os.path.exists, (path, path.rpartition(":")[0])))
+        return path if is_local else name
 
-    def _as_given(self, text: str, name: str) -> str:
-        return text.replace(self.located(name), name) if self.base else text
+    def _located(self, options: dict[str, Any]) -> dict[str, Any]:
+        names = (name for name in OTHER_MODELS if options.get(name))
+        return options | {name: self.model_path(os.fspath(options[name])) for name in names}
 
 
 def _spelled(value: Any) -> str:
@@ -152,7 +175,7 @@ def _spelled(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def writer_for(task: str, format: str, words: bool, options: dict[str, Any]) -> Writer:
+def writer_for(task: str, format: str, writing: dict[str, Any], options: dict[str, Any]) -> Writer:
     if format == "ark":
         from speechenc.tasks.writers.kaldi import write_ark
 
@@ -171,7 +194,7 @@ def writer_for(task: str, format: str, words: bool, options: dict[str, Any]) -> 
         return ARRAY_WRITERS[format]
     from speechenc.tasks.writers.text import text_writers
 
-    writers = text_writers(words)
-    if words and format not in writers:
+    writers = text_writers(writing["words"], writing["max_line_width"], writing["max_line_count"])
+    if writing["words"] and format not in writers:
         raise UsageError(f"{format} holds log-probabilities, not --words")
     return (ARRAY_WRITERS | writers)[format]

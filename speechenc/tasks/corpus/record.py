@@ -5,7 +5,6 @@ wherever a run is killed, a file that is there can be traced to the line that ma
 """
 
 import fcntl
-import hashlib
 import json
 import os
 import shutil
@@ -18,29 +17,20 @@ from typing import IO, Any
 
 from speechenc import __version__
 from speechenc.errors import OutputError
-from speechenc.files import cache_folder, cached, digest
+from speechenc.files import digest
 from speechenc.tasks.corpus.recipe import Outcome, Recipe, Stamp
 from speechenc.tasks.jobs import Job
-from speechenc.tasks.sources import open_gguf
 from speechenc.tasks.writers import json_bytes
 
 FORMAT_VERSION = 1
 
 
-def model_digest(name: str) -> str:
-    """The SHA-256 of the GGUF that runs. It is worked out once for each state of the file."""
-    file, key = open_gguf(name)
-
-    def write(draft: Path) -> None:
-        with file.path.open("rb") as weights:
-            draft.write_text(hashlib.file_digest(weights, "sha256").hexdigest())
-
-    return cached(cache_folder() / "digests" / f"{key}.txt", write).read_text()
+def path_of(job: Job) -> str:
+    return os.path.abspath(job.path)  # noqa: PTH100 (a link keeps its name)
 
 
-def source_of(job: Job) -> tuple[Any, ...]:
-    """What tells one input from another."""
-    return os.path.abspath(job.path), job.offset, job.duration, job.channel  # noqa: PTH100
+def part_of(job: Job) -> list[float | None]:
+    return [job.offset, job.duration, job.channel]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +38,8 @@ class Made:
     """A result, and where it came from."""
 
     recipe: str
-    source: tuple[Any, ...]
+    path: str
+    part: list[float | None]
     outcome: Outcome
 
 
@@ -103,7 +94,7 @@ class Record(ExitStack):
                 fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def add_input(self, job: Job, outcome: Outcome, name: str, stamp: Stamp | None) -> None:
-        path, *part = source_of(job)
+        path, part = path_of(job), part_of(job)
         status = "failed" if outcome.error else "done"
         place = {"output": name, "output_stamp": stamp} if stamp else {}
         fields = {k: v for k, v in asdict(outcome).items() if v not in (None, ())}
@@ -136,7 +127,7 @@ class Record(ExitStack):
             self.corpora.append(line | {"recipe": self._recipes[line["run"]]})
         elif line["status"] == "done":
             outcome = Outcome(**{name: line[name] for name in Outcome.__slots__ if name in line})
-            made = Made(self._recipes[line["run"]], (line["path"], *line["part"]), outcome)
+            made = Made(self._recipes[line["run"]], line["path"], line["part"], outcome)
             self.made[line["output"], tuple(line["output_stamp"])] = made
 
 

@@ -15,9 +15,17 @@ from typing import IO, Any
 
 from speechenc.audio.speech import Reading
 from speechenc.errors import UsageError
-from speechenc.tasks.choices import DEFAULT_MODEL
+from speechenc.tasks.choices import DEFAULT_MODEL, DEFAULT_TRANSCRIBER
 from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, thread_shares
-from speechenc.tasks.corpus.recipe import LOADING, TASKS, Outcome, Recipe, writer_for
+from speechenc.tasks.corpus.recipe import (
+    LOADING,
+    OTHER_MODELS,
+    TASKS,
+    WRITING,
+    Outcome,
+    Recipe,
+    writer_for,
+)
 from speechenc.tasks.corpus.summary import Summary
 from speechenc.tasks.frames import Step
 from speechenc.tasks.jobs import CONTAINERS, Job, is_stream, plan_jobs
@@ -61,7 +69,7 @@ class CorpusRun:
     output: str | None
     format: str | None
     options: dict[str, Any]
-    """Those of the task and of the audio, `words`, and those of `load` that change results."""
+    """Those of the task and of the audio, and those in `LOADING` and `WRITING`."""
     shard: tuple[int, int] | None
     workers: int | None
     scheduler: str | None
@@ -79,9 +87,11 @@ class CorpusRun:
         reading.check_suits("-")
         where = self.inputs, self.manifest, self.output, self.format
         self.plan = plan = plan_jobs(*where, formats, defaults, reading, is_each, self.shard)
-        self._words = options.pop("words", False)
-        self._loading = {name: options.pop(name) for name in LOADING if name in options}
-        self.write: Writer = writer_for(self.task, plan.format, self._words, options)
+        self._writing = {name: options.pop(name, usual) for name, usual in WRITING.items()}
+        self._loading = {name: options.pop(name, usual) for name, usual in LOADING.items()}
+        if self.task == "transcribe":
+            options["words"] = self._writing["words"] or plan.format in ("srt", "vtt", "ctm")
+        self.write: Writer = writer_for(self.task, plan.format, self._writing, options)
         is_file = plan.file is not None and not is_stream(plan.file)
         self._is_kept = bool(plan.folder) or (is_file and plan.is_corpus)
         if self.workers is not None and self.workers < 1:
@@ -92,12 +102,17 @@ class CorpusRun:
             raise UsageError("--scheduler needs Dask: pip install 'speechenc[dask]'")
 
     def __call__(
-        self, placement: dict[str, Any], observer: Observer, also_writes: Sequence[Path] = ()
+        self,
+        placement: dict[str, Any],
+        observer: Observer,
+        also_reads: Sequence[Path] = (),
+        also_writes: Sequence[Path] = (),
     ) -> Summary:
         """`placement` has the options of `load` that say where the model runs."""
         plan, (source, _) = self.plan, parse_name(self.model)
         read = [source, *source.glob("*")] if isinstance(source, Path) else []
-        read += [Path(self.manifest)] if self.manifest else []
+        others = self.manifest, *map((self._loading | self.options).get, OTHER_MODELS)
+        read += [*map(Path, filter(None, others)), *also_reads]
         check_outputs(plan, also_writes, read)
         self._placement, self._observer, self._summary = placement, observer, Summary()
         self._recipe = Recipe(
@@ -107,7 +122,7 @@ class CorpusRun:
             write=self.write,
             loading=self._loading,
             options=self.options,
-            words=self._words,
+            writing=self._writing,
             is_shared=plan.is_corpus and not plan.folder,
             live={"stop": self.stop, "watch": observer.stepped},
         )
@@ -122,9 +137,9 @@ class CorpusRun:
 
     def _keep(self, stack: ExitStack, read: list[Path]) -> None:
         from speechenc.tasks.corpus.places import CorpusFile, Folder
-        from speechenc.tasks.corpus.record import Record, model_digest
+        from speechenc.tasks.corpus.record import Record
 
-        plan, weights = self.plan, model_digest(self.model)
+        plan, weights = self.plan, self._recipe.model_digest()
 
         def opener(home: Path, sole: Path | None) -> Record:
             return stack.enter_context(Record(home, self._recipe, weights, sole))
@@ -244,7 +259,7 @@ def run_corpus(
     places = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     run = CorpusRun(
         task=task,
-        model=os.fspath(model or DEFAULT_MODEL),
+        model=os.fspath(model or (DEFAULT_TRANSCRIBER if task == "transcribe" else DEFAULT_MODEL)),
         inputs=[os.fspath(each) for each in places],
         manifest=os.fspath(manifest) if manifest else None,
         output=os.fspath(output),
