@@ -4,8 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import speechenc
+from reference.checkpoints import voice_like
+from speechenc.audio.decode import decode
+from speechenc.audio.speech import Reading, open_speech
 from speechenc.tasks.corpus.manifests import read_manifest
 from speechenc.tasks.jobs import Job
 from tests.corpora import results
@@ -41,7 +45,7 @@ def test_every_spelling_of_a_segment(tmp_path, text):
 
 
 def test_an_open_quote_between_tabs_ends_with_its_line(tmp_path):
-    (manifest := tmp_path / "a.tsv").write_text('path\tsentence\na\t"One\nb\ttwo"\nc\tthree\n')
+    (manifest := tmp_path / "a.tsv").write_text('path\tsentence\na\t"One\nb\ttwo"\nc\t"3\n4"\n')
     assert [Path(job.path).name for job in read_manifest(str(manifest))] == ["a", "b", "c"]
 
 
@@ -78,6 +82,18 @@ def test_kaldi_segments(run, small_gguf):
     assert np.load("out/u1.npz")["duration"] == 2
 
 
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "AIFF", "NIST"])
+def test_a_late_segment_is_exact_without_decoding_all_before_it(tmp_path, format):
+    soundfile.write(path := tmp_path / "a", voice_like(30 * 16000), 16000, format=format)
+    samples = soundfile.read(path, dtype="float32")[0]
+    for first in (32001, 65536, 333333, 479000):
+        offset = first / 16000
+        assert offset - 1 < next(decode(path, offset=offset)).start <= offset
+        with open_speech(path, Reading(offset=offset, duration=3)) as speech:
+            np.testing.assert_array_equal(np.concatenate([*speech.pieces]), samples[first:][:48000])
+            assert (speech.start, speech.length) == pytest.approx((offset, min(3, 30 - offset)))
+
+
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
@@ -91,6 +107,8 @@ def test_kaldi_segments(run, small_gguf):
         ("m.csv", "path,start,end\na.wav,2,1", "end after its start"),
         ("m.csv", "path,start\na.wav,0:30", "'0:30' is not a time"),
         ("m.jsonl", '{"path": "a.wav"}\n[1]', "m.jsonl:2"),
+        ("m.csv", "path,start,end\na.wav,,1", "is not a time"),
+        ("m.jsonl", '{"path": "\\ud800"}', "name can hold"),
         ("m.txt", "\n", "no inputs"),
         ("m.txt", "a.wav".encode("utf-16"), "UTF-8"),
         *(

@@ -47,6 +47,12 @@ def read_manifest(manifest: str) -> list[Job]:
         jobs = _jobs(manifest, ((n, {"path": line}) for n, line in _filled(lines)))
     if not jobs:
         raise UsageError(f"{manifest}: it lists no inputs")
+    try:
+        os.fsencode("".join(job.path + job.id for job in jobs))
+    except UnicodeEncodeError as error:
+        raise UsageError(
+            f"{manifest}: no file's name can hold {error.object[error.start]!a} in this locale"
+        ) from error
     return jobs
 
 
@@ -117,12 +123,22 @@ def _table_rows(manifest: str, lines: list[str], start: int, delimiter: str) -> 
             yield number, row
 
 
+def _tabbed_rows(lines: list[str], start: int) -> dict[int, list[str]]:
+    """A quote may stay open, as in Common Voice. It only takes in lines that are not whole rows."""
+    rows, tabs, first = {start: [lines[start]]}, lines[start].rstrip().count("\t"), start
+    for index, line in enumerate(lines[start + 1 :], start + 1):
+        is_open = sum(each.count('"') for each in rows[first]) % 2
+        if not (is_open and line.strip() and line.count("\t") < tabs):
+            first = index
+        rows.setdefault(first, []).append(line)
+    return rows
+
+
 def _cells(
     manifest: str, lines: list[str], start: int, delimiter: str
 ) -> Iterator[tuple[int, list[str]]]:
-    # Between tabs, as in Common Voice, a quote may stay open, and must not swallow the next line.
-    runs = [[line] for line in lines[start:]] if delimiter == "\t" else [lines[start:]]
-    for offset, run in enumerate(runs, start):
+    runs = _tabbed_rows(lines, start) if delimiter == "\t" else {start: lines[start:]}
+    for offset, run in runs.items():
         reader = csv.reader(run, delimiter=delimiter, skipinitialspace=True)
         first = 1
         try:
@@ -168,7 +184,7 @@ def _jobs(manifest: str, rows: Iterator[Row]) -> list[Job]:
         job = Job("./-" if path == "-" else path, cells.get("id", ""), reference=cells.get("text"))
         # A duration alone only describes the file, and rounding it would cut samples off.
         if "offset" in cells or "end" in cells:
-            times = cells.get("offset", 0), cells.get("end"), cells.get("duration")
+            times = row.get("offset", 0), cells.get("end"), cells.get("duration")
             job = _segment(f"{manifest}:{number}", job, *times)
         jobs.append(job)
     return jobs
