@@ -19,6 +19,7 @@ from speechenc.tasks.corpus.recipe import Outcome
 from speechenc.tasks.corpus.run import CorpusRun, Observer
 from speechenc.tasks.corpus.summary import Summary
 from speechenc.tasks.frames import Step
+from speechenc.tasks.images import is_image
 from speechenc.tasks.jobs import Job
 from speechenc.tasks.model import Model
 from speechenc.tasks.outputs import whole_file
@@ -71,6 +72,8 @@ class Run(Observer):
             check_can_plot(options.plot)
             if len(plan.jobs) != 1 or options.scheduler:
                 raise UsageError("--plot draws one result; give one input and one channel")
+            if is_image(plan.jobs[0].path):
+                raise UsageError(f"{plan.jobs[0].path}: --plot draws audio, not an image")
         self._models: Sequence[Model] = ()
         self._bar: ProgressBar | CorpusBar | None = None
         self._plot: Plot | None = None
@@ -152,7 +155,7 @@ class Run(Observer):
 
 def _closing_line(summary: Summary) -> str:
     line = f"{summary.done} done, {summary.skipped} skipped, {summary.failed} failed"
-    if summary.done:
+    if summary.duration:
         speed = summary.duration / summary.seconds
         line += f"; {clock(summary.duration)} of audio at {speed:.0f}x real time"
     if (rate := summary.word_error_rate) is not None:
@@ -165,7 +168,8 @@ def _timing_report(models: Sequence[Model], summary: Summary) -> str:
     engine, threads = models[0].engine, sum(model.engine.threads for model in models)
     where = f"{engine.device.name}, {threads} threads, {engine.path} kernels"
     seconds = sum((Counter(model.stopwatch.seconds) for model in models), Counter[str]())
-    speed = summary.duration / summary.seconds
+    audio = summary.duration
+    speed = f"{audio:.2f} s of audio at {audio / summary.seconds:.0f}x real time"
     return "\n".join(
         [
             f"{models[0].name} on {where}" + f", {len(models)} workers" * (len(models) > 1),
@@ -174,6 +178,6 @@ def _timing_report(models: Sequence[Model], summary: Summary) -> str:
                 for stage in _STAGES
                 if stage in seconds
             ),
-            f"{summary.duration:.2f} s of audio at {speed:.0f}x real time, not counting the load",
+            *([f"{speed}, not counting the load"] if audio else []),  # An image has none.
         ]
     )

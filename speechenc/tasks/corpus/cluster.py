@@ -12,7 +12,7 @@ from distributed import Client, KilledWorker, get_worker
 
 from speechenc.engines.threads import default_threads
 from speechenc.errors import DeviceError, ModelError, OutputError
-from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, harvested, thread_shares
+from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, Placement, divided, harvested
 from speechenc.tasks.corpus.recipe import Outcome, Recipe, stamp_of
 from speechenc.tasks.jobs import Job
 
@@ -26,9 +26,7 @@ _crews: dict[str, Crew] = {}
 """On a worker: the models of the run that it served last."""
 
 
-def _crew(
-    run: str, recipe: Recipe, digest: str, placement: dict[str, Any], workers: int | None
-) -> Crew:
+def _crew(run: str, recipe: Recipe, digest: str, placement: Placement, workers: int | None) -> Crew:
     with _lock:
         if run not in _crews:
             _crews.clear()  # Its models are freed once no batch uses them.
@@ -37,7 +35,7 @@ def _crew(
                 raise ModelError(f"{recipe.model}: {worker.address} has other weights by that name")
             threads = placement["threads"] or min(worker.state.nthreads, default_threads())
             placement = placement | {"threads": threads}
-            _crews[run] = Crew(recipe, placement, thread_shares(placement, workers, _BATCH_INPUTS))
+            _crews[run] = Crew(recipe, divided(placement, workers, _BATCH_INPUTS))
             worker.log_event("speechenc", {"loaded": recipe.model})
         return _crews[run]
 
@@ -64,7 +62,7 @@ class Cluster(ExitStack):
     """Workers only write drafts, so one that dies, or does its batch twice, harms nothing."""
 
     def __init__(
-        self, address: str, recipe: Recipe, placement: dict[str, Any], workers: int | None
+        self, address: str, recipe: Recipe, placement: Placement, workers: int | None
     ) -> None:
         super().__init__()
         self._address, digest = address, recipe.model_digest()

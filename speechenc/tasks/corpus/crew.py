@@ -21,6 +21,8 @@ from speechenc.tasks.writers import Sink
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+Placement = dict[str, Any]
+"""The options of `load` that say where a model runs."""
 Drafted = tuple[Job, Outcome, Path]
 """An input that has ended, and the file that holds its result."""
 
@@ -45,15 +47,16 @@ class Drafts:
             return job, recipe.run(model, job, sink, **following), draft
 
 
-def thread_shares(placement: dict[str, Any], workers: int | None, inputs: int) -> list[int]:
-    """The threads of each worker."""
-    threads: int = default_threads() if placement["threads"] is None else placement["threads"]
+def divided(placement: Placement, workers: int | None, inputs: int) -> list[Placement]:
+    """One for each worker, with its share of the threads."""
     if workers is None:
         workers = min(_MOST_WORKERS, inputs // _INPUTS_PER_WORKER)
         if workers > 1 and not find_device(placement["device"]).is_cpu:
             workers = 1  # Each would copy the weights to the device.
-    workers = max(min(workers, threads, inputs), 1)
-    return [(threads + number) // workers for number in range(workers)]
+    threads = default_threads() if placement["threads"] is None else placement["threads"]
+    if (workers := min(workers, threads, inputs)) < 2:
+        return [placement]
+    return [placement | {"threads": (threads + number) // workers} for number in range(workers)]
 
 
 def harvested(
@@ -78,14 +81,11 @@ def harvested(
 class Crew(ExitStack):
     """The models share their weights, which are mapped from one file."""
 
-    def __init__(self, recipe: Recipe, placement: dict[str, Any], shares: list[int]) -> None:
+    def __init__(self, recipe: Recipe, placements: list[Placement]) -> None:
         super().__init__()
         self._recipe = recipe
         with ExitStack() as stack:
-            self.models = [
-                stack.enter_context(recipe.load(**placement | {"threads": threads}))
-                for threads in shares
-            ]
+            self.models = [stack.enter_context(recipe.load(**each)) for each in placements]
             self.push(stack.pop_all())
 
     def drafted(

@@ -16,7 +16,7 @@ from typing import IO, Any
 from speechenc.audio.speech import Reading
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import DEFAULT_MODEL, DEFAULT_TRANSCRIBER
-from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, thread_shares
+from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, Placement, divided
 from speechenc.tasks.corpus.recipe import (
     LOADING,
     OTHER_MODELS,
@@ -103,12 +103,11 @@ class CorpusRun:
 
     def __call__(
         self,
-        placement: dict[str, Any],
+        placement: Placement,
         observer: Observer,
         also_reads: Sequence[Path] = (),
         also_writes: Sequence[Path] = (),
     ) -> Summary:
-        """`placement` has the options of `load` that say where the model runs."""
         plan, (source, _) = self.plan, parse_name(self.model)
         read = [source, *source.glob("*")] if isinstance(source, Path) else []
         others = self.manifest, *map((self._loading | self.options).get, OTHER_MODELS)
@@ -216,8 +215,8 @@ class CorpusRun:
                 yield job, outcome
 
     def _crew(self, stack: ExitStack, inputs: int, in_turn: bool) -> Crew:
-        shares = thread_shares(self._placement, 1 if in_turn else self.workers, inputs)
-        crew = stack.enter_context(Crew(self._recipe, self._placement, shares))
+        placements = divided(self._placement, 1 if in_turn else self.workers, inputs)
+        crew = stack.enter_context(Crew(self._recipe, placements))
         self._observer.began(inputs, crew.models, in_turn)
         self._began = time.perf_counter()
         return crew
