@@ -1,3 +1,4 @@
+import logging
 import os
 import tempfile
 from functools import cache
@@ -57,4 +58,5 @@ def cli(capsysbinary, tmp_path, monkeypatch):
         out, err = capsysbinary.readouterr()
         return Outcome(status, out, err.decode())
 
-    return invoke
+    yield invoke
+    logging.getLogger("speechenc").setLevel(logging.NOTSET)  # `-q` would outlive the test.

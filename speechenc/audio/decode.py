@@ -25,6 +25,8 @@ _SLACK = 0.15
 _LONGEST_GAP = 600
 """A longer jump in the timestamps is a clock that was reset, not a silence."""
 _LENGTH_IS_GUESSED = ("aac", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
+_SEEKS_EXACTLY = ("wav", "flac", "aiff", "nistsphere")
+"""With PCM or FLAC in them, these give each frame the number of its first sample."""
 
 _log = logging.getLogger("speechenc")
 
@@ -39,9 +41,15 @@ class RawFormat:
 
 
 def decode(
-    path: str | os.PathLike[str], raw: RawFormat | None = None, stop: threading.Event | None = None
+    path: str | os.PathLike[str],
+    raw: RawFormat | None = None,
+    stop: threading.Event | None = None,
+    offset: float = 0,
 ) -> Blocks:
-    """Setting `stop` ends a pipe as if its writer had closed it."""
+    """Setting `stop` ends a pipe as if its writer had closed it.
+
+    Blocks before `offset` may be left out.
+    """
     name, is_standard = name_of(path), path == "-"
     try:
         # FFmpeg gets an open file, never a name that it could take for a protocol.
@@ -54,7 +62,7 @@ def decode(
                 pipe = Pipe(file.fileno(), stop)
                 yield from pipe.read_ahead(lambda: _Decoder(name, pipe, raw).blocks())
             else:
-                yield from _Decoder(name, file, raw).blocks()
+                yield from _Decoder(name, file, raw, offset).blocks()
     except OSError as error:
         raise AudioError(f"{name}: cannot read: {error.strerror}") from error
 
@@ -67,8 +75,8 @@ def _open(path: str, flags: int) -> int:
 
 
 class _Decoder:
-    def __init__(self, name: str, file: Any, raw: RawFormat | None) -> None:
-        self._name, self._file, self._raw = name, file, raw
+    def __init__(self, name: str, file: Any, raw: RawFormat | None, offset: float = 0) -> None:
+        self._name, self._file, self._raw, self._offset = name, file, raw, offset
         self._is_pipe = isinstance(file, Pipe)
         # With no protocol allowed, a playlist can open nothing.
         self._options = {"protocol_whitelist": "none"}
@@ -101,6 +109,8 @@ class _Decoder:
                 f"{self._name}: big-endian WAV (RIFX) is not supported; convert it with sox"
             )
         if head.startswith(b"RIFF"):
+            # Searching all of a short clip for a codec hidden in its PCM takes 3 ms.
+            self._options["max_probe_packets"] = "1"
             stated, size = (
                 int.from_bytes(head[4:], "little"),
                 os.fstat(self._file.fileno()).st_size if not self._is_pipe else None,
@@ -119,8 +129,9 @@ class _Decoder:
                 f"{self._name}: FFmpeg has no decoder for its {container.format.name} audio"
             )
         origin, length = (container.start_time or 0) / av.time_base, self._length(container, track)
-        start = end = None
-        for samples, rate, time in _gathered(self._frames(container, track), origin):
+        has_sought = self._seek(container, track, length)
+        start, end = 0.0 if has_sought else None, None
+        for samples, rate, time in _gathered(self._frames(container, track), origin, has_sought):
             if rate not in RATES:
                 raise AudioError(f"{self._name}: its sample rate, {rate} Hz, cannot be right")
             start, end = time if start is None else start, time + len(samples) / rate
@@ -133,6 +144,18 @@ class _Decoder:
             )
         elif self._fault:
             raise self._fault
+
+    def _seek(self, container: InputContainer, track: Any, length: float | None) -> bool:
+        """Else each segment of a long recording would cost all that comes before it."""
+        is_exact = container.format.name in _SEEKS_EXACTLY and not container.start_time
+        is_plain = track.codec_context.name.startswith(("pcm_", "flac"))
+        if not (is_exact and is_plain and length and BLOCK_SECONDS < self._offset < length):
+            return False
+        try:
+            container.seek(int(self._offset / track.time_base) - 1, stream=track)
+        except av.FFmpegError:
+            return False
+        return True
 
     def _length(self, container: InputContainer, track: av.stream.Stream) -> float | None:
         """The seconds that the header promises, where it does."""
@@ -170,7 +193,7 @@ class _Decoder:
 
 
 def _gathered(
-    frames: Iterator[av.AudioFrame], origin: float
+    frames: Iterator[av.AudioFrame], origin: float, is_exact: bool
 ) -> Iterator[tuple[Floats, int, float]]:
     """Large runs of samples with their rate and start. Gaps in the timeline become silence.
 
@@ -185,7 +208,7 @@ def _gathered(
     for frame in frames:
         stamp, rate = frame.time, frame.sample_rate
         if now is None:
-            now = max(round((stamp or 0) - origin, 3), 0)
+            now = (stamp or 0) if is_exact else max(round((stamp or 0) - origin, 3), 0)
         gap = 0 if stamp is None else stamp - shift - now
         if _SLACK < gap <= _LONGEST_GAP:
             yield from drained()

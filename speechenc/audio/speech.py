@@ -86,7 +86,7 @@ def _blocks(audio: Audio, reading: Reading) -> Blocks:
     from speechenc.audio.decode import RawFormat, decode
 
     raw = RawFormat(reading.raw, rate, reading.channels or 1) if reading.raw else None
-    return decode(audio, raw, reading.stop)
+    return decode(audio, raw, reading.stop, reading.offset)
 
 
 def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Block]:

@@ -1,8 +1,8 @@
 """The commands that take audio."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Annotated, get_args
+from pathlib import Path
+from typing import Annotated
 
 from typer import Option
 
@@ -38,16 +38,14 @@ def encode(
 ) -> int:
     """Turn speech into embeddings."""
     from speechenc.cli.running import Run
-    from speechenc.tasks.writers.arrays import ARRAY_WRITERS
 
-    run = Run(options, format, get_args(EmbeddingFormat), ("npy", "jsonl"))
-    write = ARRAY_WRITERS[run.plan.format]
+    settings = {"layer": layer, "pool": pool, "dtype": dtype, "attention": attention}
+    run = Run(options, "encode", model, format, **settings)
     if run.is_on_screen and format is None:
         from speechenc.cli.summary import write_summary
 
-        write = write_summary
-    task = run.load(model, attention).encode_stream
-    return run(partial(task, layer=layer, pool=pool, dtype=dtype), write)
+        run.corpus.write = write_summary
+    return run()
 
 
 @takes_audio
@@ -61,15 +59,9 @@ def ctc(
 ) -> int:
     """Read text, word times or log-probabilities (npy, npz) off a CTC head."""
     from speechenc.cli.running import Run
-    from speechenc.errors import UsageError
-    from speechenc.tasks.writers.arrays import ARRAY_WRITERS
-    from speechenc.tasks.writers.text import text_writers
 
-    run = Run(options, format, get_args(CtcFormat), ("txt", "txt"))
-    writers, chosen = text_writers(words, max_line_width, max_line_count), run.plan.format
-    if words and chosen not in writers:
-        raise UsageError(f"{chosen} holds log-probabilities, not --words")
-    return run(run.load(model).ctc_stream, (ARRAY_WRITERS | writers)[chosen], plots_ctc=True)
+    lines = {"max_line_width": max_line_width, "max_line_count": max_line_count}
+    return Run(options, "ctc", model, format, words=words, **lines)()
 
 
 @takes_audio
@@ -101,19 +93,11 @@ def transcribe(
 ) -> int:
     """Write text or subtitles with a model's decoder."""
     from speechenc.cli.running import Run
-    from speechenc.tasks.writers.text import text_writers
 
-    run = Run(options, format, get_args(TextFormat), ("txt", "txt"))
-    task = partial(
-        run.load(model, attention, decoder).transcribe_stream,
-        language=language,
-        translate=translate,
-        prompt=prompt,
-        beam=beam,
-        words=words or run.plan.format in ("srt", "vtt", "ctm"),
-        aligner=aligner,
-    )
-    return run(task, text_writers(words, max_line_width, max_line_count)[run.plan.format])
+    wishes = {"language": language, "translate": translate, "prompt": prompt, "beam": beam}
+    models = {"aligner": aligner, "decoder": decoder, "attention": attention}
+    lines = {"max_line_width": max_line_width, "max_line_count": max_line_count}
+    return Run(options, "transcribe", model, format, words=words, **wishes | models | lines)()
 
 
 @takes_audio
@@ -128,14 +112,10 @@ def align(
     from speechenc.cli.running import Run
     from speechenc.errors import UsageError
     from speechenc.tasks.alignment import read_transcript
-    from speechenc.tasks.writers.text import text_writers
 
-    if len(options.inputs) != 2:
+    if not options.inputs or len(options.inputs) != 2 or Path(options.inputs[0]).is_dir():
         raise UsageError("align takes one recording and then its transcript")
     audio, text_file = options.inputs
-    run = Run(replace(options, inputs=[audio]), format, get_args(TextFormat), ("txt", "txt"))
-    text, aligner = read_transcript(text_file), run.load(model, also_read=[text_file])
-    write = text_writers(True, max_line_width, max_line_count)[run.plan.format]
-    return run(
-        lambda path, **reading: iter([aligner.align(path, text, **reading)]), write, plots_ctc=True
-    )
+    lines = {"max_line_width": max_line_width, "max_line_count": max_line_count}
+    options, text = replace(options, inputs=[audio]), read_transcript(text_file)
+    return Run(options, "align", model, format, text=text, words=True, **lines)([Path(text_file)])

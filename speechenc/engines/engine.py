@@ -70,6 +70,10 @@ class Engine:
             raise UsageError("the model has been closed")
         return self._worker.call(job)
 
+    def interrupt(self) -> None:
+        """Stop the job that is running, as Ctrl-C would on the thread that waits for it."""
+        self._worker.interrupt()
+
     def prepare(self, matrices: Sequence[Matrix], key: str | None = None) -> None:
         self._form.prepare(matrices, key)
 

@@ -34,6 +34,9 @@ class Worker:
     def is_stopping(self) -> bool:
         return bool(ggml.ggml_get_no_alloc(self._flag))
 
+    def interrupt(self) -> None:
+        ggml.ggml_set_no_alloc(self._flag, True)
+
     def call(self, job: Callable[[], Result]) -> Result:
         if self._process != os.getpid():  # Threads do not survive a fork.
             self._start()
@@ -54,7 +57,7 @@ class Worker:
         finally:
             if not future.done() and not future.cancel():
                 is_abandoned = True
-                ggml.ggml_set_no_alloc(self._flag, True)
+                self.interrupt()
                 wait([future])
 
     def close(self) -> None:

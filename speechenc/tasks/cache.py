@@ -13,6 +13,7 @@ _ENTRIES = (
     f"panels/*.*.{_DIGEST}.bin",
     f"kernels/{_DIGEST}/*.o",
     f"filters/{_DIGEST}.npy",
+    f"digests/{_DIGEST}.txt",
 )
 _LEFTOVERS = tuple(
     f"{Path(entry).parent}/.*.{end}" for entry in _ENTRIES for end in ("part", "lock")

@@ -9,8 +9,8 @@ WeightType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_k"]
 Pool = Literal["mean", "max", "meanstd"]
 Attention = Literal["windowed", "full"]
 OutputType = Literal["f32", "f16"]
-EmbeddingFormat = Literal["npy", "npz", "safetensors", "json", "jsonl"]
-TextFormat = Literal["txt", "json", "jsonl", "srt", "vtt", "tsv", "ctm"]
+EmbeddingFormat = Literal["npy", "npz", "safetensors", "json", "jsonl", "parquet", "ark"]
+TextFormat = Literal["txt", "json", "jsonl", "srt", "vtt", "tsv", "ctm", "parquet"]
 CtcFormat = Literal[TextFormat, "npy", "npz"]
 
 WEIGHT_TYPES: tuple[str, ...] = get_args(WeightType)

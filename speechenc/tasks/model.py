@@ -51,6 +51,7 @@ class Model:
         if RANDOM_KEY in self.network.file.metadata and not self.name.lower().startswith("random:"):
             self.name = f"random:{self.name}"
         self._frames = FramePipeline(self.name, self.network, self.engine, self.stopwatch)
+        self.packer = self._frames.packer
         self._patches = ImagePipeline(self.name, self.network, self.engine, self.stopwatch)
         self._aligners: dict[str, Model] = {}
 
@@ -162,9 +163,15 @@ class Model:
 
     def align(self, audio: Audio, text: str, **options: Unpack[AudioOptions]) -> Transcript:
         """Times for every word of a known transcript, written as people write it."""
+        return next(self.align_stream(audio, text, **options))
+
+    def align_stream(
+        self, audio: Audio, text: str, **options: Unpack[AudioOptions]
+    ) -> Iterator[Transcript]:
+        """Like `align`, as one piece. Wrong options raise before it is asked for."""
         if not self.network.encoder.alphabet:
             raise cannot_serve(self.name, "align", "it has no CTC head")
-        return aligned(self.ctc_stream(audio, **options), text, name_of(audio))
+        return map(aligned, [self.ctc_stream(audio, **options)], [text], [name_of(audio)])
 
     def close(self) -> None:
         """Free the threads and memory now, rather than when the model is collected."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -25,6 +26,7 @@ from speechenc.models.registry import Network, blaming
 from speechenc.models.transcriber import Recording, Segment, Wishes
 from speechenc.tasks.alignment import align_words, segments_of
 from speechenc.tasks.frames import AudioOptions, FramePipeline, Step
+from speechenc.tasks.packing import Packer
 from speechenc.tasks.pairs import DecoderFile
 from speechenc.tasks.parts import MOST_STREAMS, Heard, Part, PartReader
 from speechenc.tasks.results import CtcTranscript, Embeddings, Transcript
@@ -48,8 +50,10 @@ def _with_liveness(pieces: Iterator[Floats]) -> tuple[Iterator[Floats], bool]:
 
 
 class Transcription:
-    def __init__(self, name: str, reader: PartReader, grid: Grid, stopwatch: Stopwatch) -> None:
-        self.times_words = reader.transcriber.times_words
+    def __init__(
+        self, name: str, reader: PartReader, grid: Grid, stopwatch: Stopwatch, packer: Packer
+    ) -> None:
+        self.times_words, self._packer = reader.transcriber.times_words, packer
         self._name, self.reader, self._grid, self._stopwatch = name, reader, grid, stopwatch
 
     def __call__(
@@ -109,7 +113,10 @@ class Transcription:
                 Part(speech.name, speech.start + each.start / SAMPLE_RATE, each.samples, recording)
                 for each in batch
             ]
-            yield from zip(batch, parts, self.reader(parts, wishes), strict=True)
+            share = len(parts) * wishes.beam / MOST_STREAMS
+            with self._stopwatch.stage("waiting"):
+                heard = self._packer(wishes, partial(self.reader, wishes=wishes), parts, share)
+            yield from zip(batch, parts, heard, strict=True)
 
     def _steps(
         self, speech: Speech, piece: Transcript, part: Part, heard: Heard, is_last: bool
@@ -163,9 +170,8 @@ def load_transcription(
         long_enough = np.pad(samples, (0, max(0, encoder.shortest - len(samples))))
         return frames._run(long_enough, ("output",))[0]
 
-    return Transcription(
-        name, PartReader(transcriber, encode, stopwatch), encoder.grid("output"), stopwatch
-    )
+    reader = PartReader(transcriber, encode, stopwatch)
+    return Transcription(name, reader, encoder.grid("output"), stopwatch, frames.packer)
 
 
 def aligned(pieces: Iterator[CtcTranscript], text: str, name: str) -> Transcript:

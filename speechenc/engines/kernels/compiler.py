@@ -183,6 +183,8 @@ def _compiled(processor: Processor, kernel: Kernel, signature: Hashable) -> Any:
     path = cached(cache_folder() / "kernels" / version() / f"{name}.o", compile_to)
     with _linking:
         linker = _linker(processor)
-        linker.add_object_file(binding.ObjectFileRef.from_data(path.read_bytes()))
-        linker.finalize_object()
+        # Another engine's thread may have come first, and LLVM aborts on a second copy.
+        if not linker.get_function_address(name):
+            linker.add_object_file(binding.ObjectFileRef.from_data(path.read_bytes()))
+            linker.finalize_object()
         return ctypes.cast(linker.get_function_address(name), ggml.ggml_custom_op_t)
