@@ -1,6 +1,5 @@
 """Running a model's graphs on a device."""
 
-import ctypes
 import itertools
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -12,17 +11,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from speechenc.arrays import Floats
-from speechenc.engines.devices import Device, find_device
-from speechenc.engines.graph import Form, Graph, upload
+from speechenc.engines.buffers import Buffers
+from speechenc.engines.devices import backends, find_device, thread_setter
+from speechenc.engines.graph import Form, Graph, kind_of, upload
 from speechenc.engines.memory import Memory, Places
+from speechenc.engines.meter import Meter, count_operations
 from speechenc.engines.native import Node, ggml
-from speechenc.engines.tensor import Input, Segments, Tensor
-from speechenc.engines.threads import default_threads
+from speechenc.engines.numpy_threads import serial_numpy
+from speechenc.engines.scheduler import Scheduler
+from speechenc.engines.tensor import Input, Tensor
+from speechenc.engines.threads import Threads, by_backend
 from speechenc.engines.weights import Matrix
 from speechenc.engines.worker import Worker
 from speechenc.errors import DeviceError, UsageError
-
-MOST_THREADS = 512  # ggml's own limit.
 
 Result = TypeVar("Result")
 Forward = Callable[[Tensor], Sequence[Tensor]]
@@ -36,27 +37,30 @@ class _Program:
     graph: Graph
     nodes: Any
     input: Node
-    outputs: list[tuple[Node, Segments, int]]
+    tensors: Sequence[Tensor]
+    outputs: list[Node]
 
 
 class Engine:
     """One model's weights and graph on one device. Calls from several threads take turns."""
 
     def __init__(
-        self, device: str = "auto", threads: int | None = None, kernels: str | None = None
+        self, device: str = "auto", threads: Threads = None, kernels: str | None = None
     ) -> None:
-        self.threads = default_threads() if threads is None else threads
-        if not 1 <= self.threads <= MOST_THREADS:
-            raise UsageError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+        counts = by_backend(threads, [name for name in backends() if thread_setter(name)])
         self.device = find_device(device)
-        self._form = _choose_form(self.device, self.threads, kernels)
-        # The scheduler wants the CPU last: it takes whatever the device cannot run.
-        present = dict.fromkeys([self.device, find_device("cpu")])
-        self._backends = [ggml.ggml_backend_dev_init(each.handle, None) for each in present]
-        ggml.ggml_backend_cpu_set_n_threads(self._backends[-1], self.threads)
-        self._worker = Worker(self._backends[-1])
-        self._scheduler: int | None = None
-        self._capacity = 0
+        self.thread_counts = {
+            name: counts[name] for name in ("cpu", self.device.backend) if name in counts
+        }
+        self.threads = counts["cpu"]
+        self.fallbacks: set[str] = set()
+        """The kinds of operation that the CPU has run because the device could not."""
+        self.meter: Meter | None = None
+        with self.device.turn():
+            self._buffers = Buffers(self.device)
+            self._form = _choose_form(self._buffers, self.threads, kernels)
+            self._scheduler = Scheduler(self.device, self.thread_counts)
+        self._worker = Worker(self._scheduler.backends[-1], self.threads)
         self._program: _Program | None = None
 
     @property
@@ -66,12 +70,18 @@ class Engine:
 
     def exclusively(self, job: Callable[[], Result]) -> Result:
         """Run a job that needs many passes with no other thread's in between. Ctrl-C stops it."""
-        if not self._backends:
+        if not self._scheduler.backends:
             raise UsageError("the model has been closed")
-        return self._worker.call(job)
+
+        def in_turn() -> Result:
+            with self.device.turn(), serial_numpy():
+                return job()
+
+        return self._worker.call(in_turn)
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None = None) -> None:
-        self._form.prepare(matrices, key)
+        with self.device.turn():
+            self._form.prepare(matrices, key)
 
     @contextmanager
     def holding(self, memories: Sequence[Memory]) -> Iterator[None]:
@@ -111,54 +121,46 @@ class Engine:
         upload(program.input, rows)
         for refresh in program.graph.before_each_run:
             refresh()
-        status = ggml.ggml_backend_sched_graph_compute(self._scheduler, program.nodes)
+        status = self._compute(program)
         if self._worker.is_stopping:
             raise KeyboardInterrupt
         if status != ggml.GGML_STATUS_SUCCESS:
             raise DeviceError(f"{self.device.name}: {ggml.ggml_status_to_string(status).decode()}")
-        outputs = [_download(*output) for output in program.outputs]
+        pairs = zip(program.outputs, program.tensors, strict=True)
+        outputs = [_download(node, tensor) for node, tensor in pairs if tensor.has_values]
         return [list(each) for each in zip(*outputs, strict=True)]
+
+    def _compute(self, program: _Program) -> int:
+        meter, scheduler = self.meter, self._scheduler
+        if meter is None:
+            return scheduler.compute(program.nodes)
+        meter.operations += count_operations(program.tensors)
+        meter.device_bytes = max(meter.device_bytes, self._buffers.held + scheduler.held)
+        program.graph.name_kernels()
+
+        def label(node: Node) -> str:
+            return kind_of(node) + (" on cpu" if scheduler.falls_back(node) else "")
+
+        return scheduler.compute(program.nodes, meter.timer(label) if meter.profiles else None)
 
     def _build(self, key: Hashable, forward: Forward, source: Tensor) -> _Program:
         self._discard_program()
-        graph = Graph()
+        tensors, graph = forward(source), Graph()
         try:
-            tensors = forward(source)
             outputs = self._form.lower(graph, tensors)
-            self._reserve(graph)
-            nodes = graph.expand(outputs, self._capacity)
-            if not ggml.ggml_backend_sched_alloc_graph(self._scheduler, nodes):
-                self._free_scheduler()
-                raise DeviceError(f"{self.device.name}: out of memory; try a smaller --chunk")
+            if not self._scheduler.reserve(graph, outputs):
+                graph.close()
+                graph = Graph()
+                outputs = self._form.lower(graph, tensors)
+            nodes = self._scheduler.allocate(graph, outputs)
+            self.fallbacks.update(map(kind_of, self._scheduler.fallbacks(nodes)))
             for node, values in graph.constants:
                 upload(node, values)
         except BaseException:
             graph.close()
             raise
-        shapes = [
-            (n, t.segments, t.width) for n, t in zip(outputs, tensors, strict=True) if t.has_values
-        ]
-        self._program = _Program(key, graph, nodes, graph.inputs[source], shapes)
+        self._program = _Program(key, graph, nodes, graph.inputs[source], tensors, outputs)
         return self._program
-
-    def _reserve(self, graph: Graph) -> None:
-        """Have a clean scheduler with room for the graph. Keeping one keeps its buffers."""
-        nodes = 2 * graph.capacity  # Each node may bring a weight.
-        if nodes > self._capacity:
-            self._free_scheduler()
-            backends = (ctypes.c_void_p * len(self._backends))(*self._backends)
-            self._scheduler = ggml.ggml_backend_sched_new(
-                backends, None, len(backends), nodes, False, True
-            )
-            self._capacity = nodes
-        # ggml would lay out the next graph by the last one's plan if their sizes merely agree,
-        # overlaying tensors that are both in use. Planning for an empty graph makes it forget.
-        ggml.ggml_backend_sched_reset(self._scheduler)
-        ggml.ggml_backend_sched_reserve(self._scheduler, graph.expand([], 1))
-
-    def _free_scheduler(self) -> None:
-        ggml.ggml_backend_sched_free(self._scheduler)
-        self._scheduler, self._capacity = None, 0
 
     def _discard_program(self) -> None:
         program, self._program = self._program, None
@@ -167,23 +169,23 @@ class Engine:
 
     def close(self) -> None:
         self._worker.close()
-        self._free_scheduler()
-        self._discard_program()
-        self._form.close()
-        while self._backends:
-            ggml.ggml_backend_free(self._backends.pop())
+        with self.device.turn():
+            self._scheduler.close()
+            self._discard_program()
+            self._buffers.close()
+            self._form.close()
 
 
-def _download(node: Node, segments: Segments, width: int) -> list[Floats]:
-    values = np.empty((sum(segments), width), np.float32)
+def _download(node: Node, tensor: Tensor) -> list[Floats]:
+    values = np.empty((tensor.rows, tensor.width), np.float32)
     ggml.ggml_backend_tensor_get(node, values.ctypes.data, 0, values.nbytes)
-    bounds = itertools.pairwise(itertools.accumulate(segments, initial=0))
+    bounds = itertools.pairwise(itertools.accumulate(tensor.segments, initial=0))
     return [values[start:stop] for start, stop in bounds]
 
 
-def _choose_form(device: Device, threads: int, kernels: str | None) -> Form:
+def _choose_form(buffers: Buffers, threads: int, kernels: str | None) -> Form:
     kernels = kernels or os.environ.get("SPEECHENC_KERNELS")
-    if device.is_cpu and kernels != "stock":
+    if buffers.device.is_cpu and kernels != "stock":
         from speechenc.engines.kernels.processors import find_processor
 
         if processor := find_processor(kernels):
@@ -192,4 +194,4 @@ def _choose_form(device: Device, threads: int, kernels: str | None) -> Form:
             return TunedForm(processor, threads)
     from speechenc.engines.stock import StockForm
 
-    return StockForm(device)
+    return StockForm(buffers)

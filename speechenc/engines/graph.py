@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from speechenc.engines.kernels.compiler import Call
 
 _NODE_TYPE: Any = ctypes.POINTER(ggml.ggml_tensor)
+_TYPE_CODES = {"f": ggml.GGML_TYPE_F32, "e": ggml.GGML_TYPE_F16, "i": ggml.GGML_TYPE_I32}
 _CALLS_PER_CONTEXT = 256
 _TENSORS_PER_CALL = 2
 
@@ -60,17 +61,20 @@ class Graph(Arena):
         self.inputs: dict[Tensor, Node] = {}
         self.constants: list[tuple[Node, NDArray[Any]]] = []
         self.before_each_run: list[Callable[[], None]] = []
-        self._calls_in_use: list[Call] = []
+        self.leaves: list[Node] = []
+        """Those that the host fills."""
+        self._calls_in_use: list[tuple[Node, Call]] = []
 
     def input(self, tensor: Tensor) -> Node:
         node = self.inputs[tensor] = self.leaf(ggml.GGML_TYPE_F32, (tensor.rows, tensor.width))
         ggml.ggml_set_input(node)
+        self.leaves.append(node)
         return node
 
     def constant(self, values: NDArray[Any]) -> Node:
-        """A float32 or int32 leaf that is filled once."""
-        type_code = ggml.GGML_TYPE_I32 if values.dtype == np.int32 else ggml.GGML_TYPE_F32
-        node = self.leaf(type_code, values.shape)
+        """A leaf that is filled once."""
+        node = self.leaf(_TYPE_CODES[values.dtype.char], values.shape)
+        self.leaves.append(node)
         ggml.ggml_set_input(node)
         ggml.ggml_set_output(node)  # The allocator recycles inputs that are not also outputs.
         self.constants.append((node, np.ascontiguousarray(values)))
@@ -85,14 +89,19 @@ class Graph(Arena):
 
     def custom(self, call: "Call", rows: int, stride: int) -> Node:
         """A node that a kernel fills, with `rows` rows of `stride` bytes."""
-        self._calls_in_use.append(call)
         sources = (_NODE_TYPE * len(call.sources))(*call.sources)
         shape = (stride // 4, rows, 1, 1)
-        return self.make(
+        node = self.make(
             ggml.ggml_custom_4d,
             *(ggml.GGML_TYPE_F32, *shape, sources, len(sources)),
             *(call.function, ggml.GGML_N_TASKS_MAX, call.userdata),
         )
+        self._calls_in_use.append((node, call))
+        return node
+
+    def name_kernels(self) -> None:
+        for node, call in self._calls_in_use:
+            ggml.ggml_set_name(node, call.name.encode())
 
     def expand(self, outputs: Sequence[Node], size: int) -> Any:
         """The `ggml_cgraph` that computes `outputs`, with room for `size` nodes."""
@@ -120,6 +129,12 @@ class Form(Protocol):
         """Add the nodes that compute `outputs`, each as contiguous float32 rows."""
 
     def close(self) -> None: ...
+
+
+def kind_of(node: Node) -> str:
+    """ggml's name for its operation or, after `name_kernels`, that of its kernel."""
+    is_kernel = node[0].op == ggml.GGML_OP_CUSTOM
+    return str((node[0].name if is_kernel else ggml.ggml_op_desc(node)).decode().lower())
 
 
 def upload(node: Node, values: NDArray[Any]) -> None:

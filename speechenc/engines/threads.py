@@ -1,7 +1,71 @@
-"""How many threads this process can keep busy."""
+"""How many threads this process can keep busy, where they run, and how they wait.
+
+Nothing here loads ggml, so that it can be called first.
+"""
 
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
+
+from speechenc.errors import UsageError
+
+Threads = int | Mapping[str, int] | None
+"""A count for every backend, or counts by backend, where `all` stands for the others."""
+Wait = Literal["spin", "sleep"]
+
+MOST_THREADS = 512  # ggml's own limit.
+
+_POLICIES = {"spin": "active", "sleep": "passive"}
+_POLLING = {"active": 100, "passive": 0}
+_RANGE = r"\d{1,4}(-\d{1,4})?"
+
+
+def by_backend(threads: Threads, backends: list[str]) -> dict[str, int]:
+    """A count for each of the backends that take one."""
+    given = {"all": threads} if isinstance(threads, int) else dict(threads or {})
+    for backend, count in given.items():
+        if backend not in ("all", *backends):
+            raise UsageError(f"threads can be set for {' or '.join(backends)}, not for {backend!r}")
+        if not 1 <= count <= MOST_THREADS:
+            raise UsageError(f"threads must be from 1 to {MOST_THREADS}, not {count}")
+    usual = given.get("all") or min(default_threads(), MOST_THREADS)
+    return {backend: given.get(backend, usual) for backend in backends}
+
+
+def configure_process(cpu_mask: str | None = None, wait: Wait | None = None) -> None:
+    """Call this before ggml loads: OpenMP reads both once. Child processes inherit them."""
+    if wait:
+        os.environ["OMP_WAIT_POLICY"] = _POLICIES[wait]
+        os.environ.pop("GOMP_SPINCOUNT", None)
+    if cpu_mask is not None:
+        if not hasattr(os, "sched_setaffinity"):
+            raise UsageError("--cpu-mask needs a system that can pin threads, such as Linux")
+        wanted, allowed = _processors(cpu_mask), os.sched_getaffinity(0)
+        if not wanted or wanted - allowed:
+            choices = ",".join(map(str, sorted(allowed)))
+            raise UsageError(f"--cpu-mask {cpu_mask}: choose among the processors {choices}")
+        os.sched_setaffinity(0, wanted)
+
+
+def _processors(mask: str) -> set[int]:
+    if re.fullmatch("0x[0-9a-f]+", mask.lower()):
+        bits = int(mask, 16)
+        return {number for number in range(bits.bit_length()) if bits >> number & 1}
+    if not re.fullmatch(f"{_RANGE}(,{_RANGE})*", mask, re.ASCII):
+        raise UsageError(f"--cpu-mask takes a list such as 0-3,8 or a mask such as 0xF: {mask!r}")
+    ranges = [part.split("-") for part in mask.split(",")]
+    return {number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)}
+
+
+def wait_policy() -> str:
+    return os.environ.get("OMP_WAIT_POLICY", "").lower()
+
+
+def polling() -> int:
+    """The same choice for a ggml without OpenMP, whose idle threads poll for 0 to 100 units."""
+    return _POLLING.get(wait_policy(), 1)
 
 
 def default_threads(root: Path = Path("/")) -> int:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from speechenc.engines.graph import Arena
 from speechenc.engines.native import ggml
+from speechenc.engines.threads import polling
 
 Result = TypeVar("Result")
 
@@ -16,7 +17,8 @@ Result = TypeVar("Result")
 class Worker:
     """Jobs run one at a time, which is all the locking that an engine needs."""
 
-    def __init__(self, cpu_backend: int) -> None:
+    def __init__(self, cpu_backend: int, threads: int) -> None:
+        self._backend, self._threads = cpu_backend, threads
         # ggml polls a callback between nodes. One in Python would take the GIL each time, so it
         # gets a native getter of the right signature, and an empty context's field as the flag.
         self._arena = Arena()
@@ -29,6 +31,11 @@ class Worker:
         self._process = os.getpid()
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="speechenc")
         self._thread: int | None = None
+        # Without OpenMP, a backend that has no pool makes new threads for every graph.
+        settings = ggml.ggml_threadpool_params_default(self._threads)
+        settings.poll = polling()
+        self._pool = ggml.ggml_threadpool_new(settings)
+        ggml.ggml_backend_cpu_set_threadpool(self._backend, self._pool)
 
     @property
     def is_stopping(self) -> bool:
@@ -59,4 +66,7 @@ class Worker:
 
     def close(self) -> None:
         self._executor.shutdown(wait=threading.get_ident() != self._thread)
+        pool, self._pool = self._pool, None
+        if self._process == os.getpid():
+            ggml.ggml_threadpool_free(pool)
         self._arena.close()

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from speechenc.engines.devices import Device
+from speechenc.engines.buffers import Buffers
 from speechenc.engines.graph import Graph
 from speechenc.engines.memory import Memory
 from speechenc.engines.native import Node
 from speechenc.engines.stock.attending import Attending
+from speechenc.engines.stock.flash import flash_size
 from speechenc.engines.stock.lowering import Lowering
 from speechenc.engines.stock.resident import ResidentMemory, ResidentWeights
 from speechenc.engines.stock.shaping import Shaping
@@ -17,17 +18,25 @@ from speechenc.engines.weights import Matrix
 class StockForm:
     name = "stock"
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._weights = ResidentWeights(device)
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers, self._is_exact = buffers, True
+        self._weights = ResidentWeights(buffers)
         self._pools: dict[Memory, ResidentMemory] = {}
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
+        # Some files keep their convolutions in 16 bits, even where all else is float32.
+        self._is_exact &= all(matrix.is_float32 for matrix in matrices if matrix.taps == 1)
         for matrix in matrices:
             self._weights.matrix(matrix)
 
+    def _flash_size(self, head_size: int) -> int | None:
+        """Flash attention holds keys and values in 16 bits, which `f32` weights rule out."""
+        return None if self._is_exact else flash_size(self._buffers.device, head_size)
+
     def allocate(self, memory: Memory) -> None:
-        self._pools[memory] = ResidentMemory(self._device, memory)
+        self._pools[memory] = ResidentMemory(
+            self._buffers, memory, self._flash_size(memory.head_size)
+        )
 
     def release(self, memory: Memory) -> None:
         if pool := self._pools.pop(memory, None):
@@ -35,7 +44,8 @@ class StockForm:
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
         shaping = Shaping(graph)
-        return Lowering(shaping, Attending(shaping, self._pools), self._weights).lower(outputs)
+        attending = Attending(shaping, self._pools, self._flash_size)
+        return Lowering(shaping, attending, self._weights).lower(outputs)
 
     def close(self) -> None:
         self._weights.close()

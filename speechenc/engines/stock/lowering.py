@@ -88,7 +88,7 @@ class Lowering:
         for group, weights in enumerate(self._weights.matrix(matrix)):
             rows = x if matrix.groups == 1 else shaping.columns(x, group * width, width)
             rows = rows if table is None else shaping.lookup(rows, table)
-            results.append(self._make(ggml.ggml_mul_mat, weights, rows))
+            results.append(shaping.product(weights, rows))
         return shaping.concatenate(results, axis=0)
 
     def _weighted_sum(self, x: Node, table: Indices, weights: Floats) -> Node:

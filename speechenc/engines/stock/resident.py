@@ -1,49 +1,43 @@
-"""Tensors that outlive a graph. Weights stay in place for the CPU, and are copied for others."""
+"""Tensors that outlive a graph. Weights stay in place on the host, and are copied to a GPU."""
 
 import numpy as np
 
 from speechenc.arrays import Floats
-from speechenc.engines.devices import Device
+from speechenc.engines.buffers import Buffers
 from speechenc.engines.graph import Arena, upload
 from speechenc.engines.memory import Memory
 from speechenc.engines.native import Node, ggml
-from speechenc.engines.storage import F32, Stored
+from speechenc.engines.storage import F16, F32, Stored
 from speechenc.engines.weights import Matrix
-from speechenc.errors import DeviceError
 
 _ALIGNMENT = 32
-
-
-def new_buffer(device: Device, node: Node) -> int:
-    kind = ggml.ggml_backend_dev_buffer_type(device.handle)
-    size = ggml.ggml_backend_buft_get_alloc_size(kind, node)
-    if not (buffer := ggml.ggml_backend_buft_alloc_buffer(kind, size)):
-        raise DeviceError(f"{device.name}: out of memory; try a smaller model, or `:q8_0`")
-    return int(buffer)
+_FLASH_ROWS = 256  # CUDA's kernels for few queries need a multiple of this many keys.
 
 
 class ResidentMemory:
     """A cache as one tensor: each row holds a token's keys and then its values."""
 
-    def __init__(self, device: Device, memory: Memory) -> None:
-        self._arena = Arena()
-        self.node = self._arena.leaf(F32.code, (memory.rows, 2 * memory.heads * memory.head_size))
-        self._buffer = new_buffer(device, self.node)
-        ggml.ggml_backend_tensor_alloc(
-            self._buffer, self.node, ggml.ggml_backend_buffer_get_base(self._buffer)
-        )
+    def __init__(self, buffers: Buffers, memory: Memory, flash_size: int | None) -> None:
+        """For flash attention, heads are padded to `flash_size` and held in 16 bits."""
+        self._buffers, self._arena = buffers, Arena()
+        self.is_flash, self.head_size = flash_size is not None, flash_size or memory.head_size
+        shape = (self.span(memory.rows), 2 * memory.heads * self.head_size)
+        self.node = self._arena.leaf((F16 if self.is_flash else F32).code, shape)
+        self._buffer = buffers.place(self.node)
         ggml.ggml_backend_buffer_clear(self._buffer, 0)  # A masked row must still be finite.
 
+    def span(self, rows: int) -> int:
+        """How many rows to attend to, under a mask, for those in use."""
+        return rows + -rows % _FLASH_ROWS if self.is_flash else rows
+
     def close(self) -> None:
-        ggml.ggml_backend_buffer_free(self._buffer)
+        self._buffers.free(self._buffer)
         self._arena.close()
 
 
 class ResidentWeights:
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._arena = Arena()
-        self._buffers: list[int] = []
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers, self._arena = buffers, Arena()
         self._borrowed: list[object] = []
         self._matrices: dict[Matrix, list[Node]] = {}
         self._arrays: dict[int, Node] = {}
@@ -66,24 +60,16 @@ class ResidentWeights:
 
     def _place(self, stored: Stored) -> Node:
         node, data = self._arena.leaf(stored.type.code, stored.shape), stored.data
-        in_place = self._device.is_cpu and data.ctypes.data % _ALIGNMENT == 0
-        if in_place:
+        if not self._buffers.device.is_gpu and data.ctypes.data % _ALIGNMENT == 0:
             self._borrowed.append(data)
-            buffer = ggml.ggml_backend_dev_buffer_from_host_ptr(
-                self._device.handle, data.ctypes.data, data.nbytes, data.nbytes
-            )
+            buffer = self._buffers.borrow(node, data.ctypes.data, data.nbytes)
         else:
-            buffer = new_buffer(self._device, node)
-        self._buffers.append(buffer)
-        ggml.ggml_backend_buffer_set_usage(buffer, ggml.GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
-        ggml.ggml_backend_tensor_alloc(buffer, node, ggml.ggml_backend_buffer_get_base(buffer))
-        if not in_place:
+            buffer = self._buffers.place_for_good(node)
             upload(node, data)
+        ggml.ggml_backend_buffer_set_usage(buffer, ggml.GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
         return node
 
     def close(self) -> None:
-        while self._buffers:
-            ggml.ggml_backend_buffer_free(self._buffers.pop())
         self._arena.close()
         self._borrowed.clear()
 

@@ -31,10 +31,21 @@ class Shaping:
     def transposed(self, x: Node) -> Node:
         return self.make(ggml.ggml_cont, self.make(ggml.ggml_transpose, x))
 
+    def product(self, weights: Node, x: Node) -> Node:
+        result = self.make(ggml.ggml_mul_mat, weights, x)
+        ggml.ggml_mul_mat_set_prec(result, ggml.GGML_PREC_F32)  # GPUs would sum in 16 bits.
+        return result
+
+    def widened(self, x: Node, width: int) -> Node:
+        """With zeros at the end of each row."""
+        missing = width - x[0].ne[0]
+        return self.make(ggml.ggml_pad, x, missing, 0, 0, 0) if missing else x
+
     def lookup(self, x: Node, table: Indices) -> Node:
         width, rows = x[0].ne[:2]
         if table.min() == PADDING:
-            x = self.make(ggml.ggml_pad, x, 0, 1, 0, 0)
+            # Not `ggml_pad`, which CUDA cannot launch on more than 65,535 rows.
+            x = self.concatenate([x, self.graph.constant(np.zeros((1, width), np.float32))], axis=1)
             table = np.where(table == PADDING, np.int32(rows), table)
         found = self.make(ggml.ggml_get_rows, x, self.graph.constant(table.ravel()))
         return self.make(ggml.ggml_reshape_2d, found, table.shape[1] * width, len(table))
