@@ -116,13 +116,13 @@ def find_device(name: str) -> Device:
             return device
     backend = name.rstrip("0123456789")
     if backend in BUILD_FLAGS and backend not in backends():
-        raise _not_built(backend)
+        raise not_built(backend)
     cause = "; is its driver installed?" if name in backends() else ""
     names = ", ".join(device.name for device in present)
     raise DeviceError(f"no device named {name!r}; ggml has found: {names}{cause}")
 
 
-def _not_built(backend: str) -> DeviceError:
+def not_built(backend: str) -> DeviceError:
     command = install_command(BUILD_FLAGS[backend])
     return DeviceError(f"this ggml was built without {backend}; rebuild it with `{command}`")
 
@@ -132,7 +132,7 @@ def _remote(name: str) -> Device:
     if not match or not 0 < int(match["port"]) < 2**16:
         raise UsageError(f"{name!r} is not of the form rpc:HOST:PORT")
     if "rpc" not in backends():
-        raise _not_built("rpc")
+        raise not_built("rpc")
     explain_aborts()
     add = backend_function("rpc", "ggml_backend_rpc_add_server", ctypes.c_void_p, ctypes.c_char_p)
     with _lock(name):
@@ -141,14 +141,3 @@ def _remote(name: str) -> Device:
             if device.memory()[1]:  # ggml remembers a server that has since gone.
                 return device
     raise DeviceError(f"{name}: no server of this ggml's RPC version answers there")
-
-
-def serve(endpoint: str, device: Device, threads: int) -> None:
-    """Be an RPC server for ever, to one client at a time. The protocol has no security at all."""
-    if "rpc" not in backends():
-        raise _not_built("rpc")
-    text, size = ctypes.c_char_p, ctypes.c_size_t
-    signature = (None, text, text, size, size, ctypes.POINTER(ctypes.c_void_p))
-    start = backend_function("rpc", "ggml_backend_rpc_start_server", *signature)
-    start(endpoint.encode(), None, threads, 1, ctypes.c_void_p(device.handle))
-    raise DeviceError(f"cannot listen on {endpoint}")

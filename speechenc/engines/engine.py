@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.engines.buffers import Buffers
-from speechenc.engines.devices import backends, find_device, thread_setter
+from speechenc.engines.devices import Device, backends, find_device, thread_setter
 from speechenc.engines.graph import Form, Graph, kind_of, upload
 from speechenc.engines.memory import Memory, Places
 from speechenc.engines.meter import Meter, count_operations
@@ -24,6 +24,9 @@ from speechenc.engines.threads import Threads, by_backend
 from speechenc.engines.weights import Matrix
 from speechenc.engines.worker import Worker
 from speechenc.errors import DeviceError, UsageError
+
+if TYPE_CHECKING:
+    from speechenc.engines.kernels.processors import Processor
 
 Result = TypeVar("Result")
 Forward = Callable[[Tensor], Sequence[Tensor]]
@@ -47,12 +50,9 @@ class Engine:
     def __init__(
         self, device: str = "auto", threads: Threads = None, kernels: str | None = None
     ) -> None:
-        counts = by_backend(threads, [name for name in backends() if thread_setter(name)])
         self.device = find_device(device)
-        self.thread_counts = {
-            name: counts[name] for name in ("cpu", self.device.backend) if name in counts
-        }
-        self.threads = counts["cpu"]
+        self.thread_counts = thread_counts(self.device.backend, threads)
+        self.threads = self.thread_counts["cpu"]
         self.fallbacks: set[str] = set()
         """The kinds of operation that the CPU has run because the device could not."""
         self.meter: Meter | None = None
@@ -183,15 +183,31 @@ def _download(node: Node, tensor: Tensor) -> list[Floats]:
     return [values[start:stop] for start, stop in bounds]
 
 
-def _choose_form(buffers: Buffers, threads: int, kernels: str | None) -> Form:
+def thread_counts(backend: str, threads: Threads) -> dict[str, int]:
+    """For the CPU and, if it takes a count, for that backend."""
+    counts = by_backend(threads, [name for name in backends() if thread_setter(name)])
+    return {name: counts[name] for name in ("cpu", backend) if name in counts}
+
+
+def _processor(device: Device, kernels: str | None) -> "Processor | None":
     kernels = kernels or os.environ.get("SPEECHENC_KERNELS")
-    if buffers.device.is_cpu and kernels != "stock":
-        from speechenc.engines.kernels.processors import find_processor
+    if not device.is_cpu or kernels == "stock":
+        return None
+    from speechenc.engines.kernels.processors import find_processor
 
-        if processor := find_processor(kernels):
-            from speechenc.engines.tuned import TunedForm
+    return find_processor(kernels)
 
-            return TunedForm(processor, threads)
+
+def kernel_path(device: Device) -> str:
+    """What `Engine.path` would be."""
+    return processor.name if (processor := _processor(device, None)) else "stock"
+
+
+def _choose_form(buffers: Buffers, threads: int, kernels: str | None) -> Form:
+    if processor := _processor(buffers.device, kernels):
+        from speechenc.engines.tuned import TunedForm
+
+        return TunedForm(processor, threads)
     from speechenc.engines.stock import StockForm
 
     return StockForm(buffers)

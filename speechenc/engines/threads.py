@@ -5,7 +5,7 @@ Nothing here loads ggml, so that it can be called first.
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +20,17 @@ MOST_THREADS = 512  # ggml's own limit.
 _POLICIES = {"spin": "active", "sleep": "passive"}
 _POLLING = {"active": 100, "passive": 0}
 _RANGE = r"\d{1,4}(-\d{1,4})?"
+
+
+def parse_threads(settings: Sequence[str] | None) -> dict[str, int]:
+    """From `N` and `BACKEND=N`, of which the last counts."""
+    counts = {}
+    for setting in settings or ():
+        backend, _, count = setting.lower().rpartition("=")
+        if not count.isdecimal():
+            raise UsageError(f"-t takes N or BACKEND=N, not {setting!r}")
+        counts[backend or "all"] = int(count)
+    return counts
 
 
 def by_backend(threads: Threads, backends: list[str]) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""Timing models over a sweep of settings, each in a process of its own."""

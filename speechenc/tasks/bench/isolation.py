@@ -1,0 +1,61 @@
+"""Calling a function in a new process, so that its memory, threads and crashes are its own."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from speechenc.errors import DeviceError, SpeechencError
+
+Result = TypeVar("Result")
+
+
+def isolated(call: Callable[[], Result]) -> Result:
+    """However it fails, a `SpeechencError` says so in one line. The call must be picklable."""
+    # NumPy's idle pool would spin through the first timings.
+    environment = {
+        "OPENBLAS_NUM_THREADS": "1",
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer")  # Not standard output, where some backends print.
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, answer],
+            input=pickle.dumps(call),
+            capture_output=True,
+            env=environment,
+        )
+        if done.returncode:
+            raise DeviceError(_cause(done.returncode, done.stderr.decode(errors="replace")))
+        result: Result | SpeechencError = pickle.loads(answer.read_bytes())
+    if isinstance(result, SpeechencError):
+        raise result
+    return result
+
+
+def _cause(status: int, said: str) -> str:
+    last = said.strip().rpartition("\n")[2].removeprefix("error: ")
+    if status == -signal.SIGKILL:
+        return "killed, probably for lack of memory"
+    ending = signal.strsignal(-status) if status < 0 else ""
+    return ": ".join(filter(None, [ending, last])) or f"ended with status {status}"
+
+
+def _answer(path: Path) -> None:
+    try:
+        result = pickle.load(sys.stdin.buffer)()
+    except SpeechencError as error:
+        result = error
+    except MemoryError:
+        result = DeviceError("out of memory")
+    path.write_bytes(pickle.dumps(result))
+
+
+if __name__ == "__main__":
+    _answer(Path(sys.argv[1]))

@@ -1,0 +1,77 @@
+"""Every family on a second backend: encoders against transformers, decoders against the CPU."""
+
+import numpy as np
+import pytest
+
+import speechenc
+from reference.checkpoints import voice_like
+from reference.corpus import COSINE, cosines, relative_error
+from speechenc.engines.meter import Meter
+from speechenc.tasks.bench.decoders import token_network
+from speechenc.tasks.bench.workload import decode_fixed
+from tests.helpers import SMALL_MODELS, layer_of
+from tests.test_families import stored
+
+every_model = pytest.mark.parametrize("name", SMALL_MODELS)
+
+
+def assert_no_fallback(model):
+    assert not model.engine.device.is_cpu
+    assert not (model.engine.device.is_gpu and model.engine.fallbacks)
+
+
+@every_model
+def test_every_layer_at_f32(checkpoint, device, name):
+    samples, expected = stored(name)
+    with speechenc.load(f"{checkpoint(name)}:f32", device=device) as model:
+        for layer, values in expected.items():
+            assert relative_error(layer_of(model, samples, layer), values) < 1e-4, layer
+        assert_no_fallback(model)
+
+
+@every_model
+@pytest.mark.parametrize("kind", COSINE)
+def test_output_at_smaller_types(checkpoint, device, name, kind):
+    samples, expected = stored(name)
+    with speechenc.load(f"{checkpoint(name)}:{kind}", device=device) as model:
+        assert cosines(layer_of(model, samples, "output"), expected["output"]).mean() > COSINE[kind]
+        assert_no_fallback(model)
+
+
+@every_model
+def test_longer_clips_match_the_cpu_when_a_graph_is_reused(checkpoint, device, name):
+    """BLAS takes only products of 32 rows or more, which the stored clips may not have."""
+    clips = [voice_like(count, seed) for seed, count in enumerate((70000, 70000, 33000))]
+    with (
+        speechenc.load(f"{checkpoint(name)}:f32", device="cpu") as cpu,
+        speechenc.load(f"{checkpoint(name)}:f32", device=device) as model,
+    ):
+        for clip in clips:
+            expected = layer_of(cpu, clip, "output")
+            assert relative_error(layer_of(model, clip, "output"), expected) < 1e-4
+        assert_no_fallback(model)
+        model.engine.meter = meter = Meter(profiles=True)
+        layer_of(model, clips[0], "output")
+        assert "mul_mat" in meter.seconds, "the device multiplied nothing"
+
+
+@every_model
+@pytest.mark.parametrize("kind", ["f32", "f16", "q8_0"])
+def test_decoders_match_the_cpu(checkpoint, device, name, kind):
+    with (
+        speechenc.load(f"{checkpoint(name)}:f32", device="cpu") as cpu,
+        speechenc.load(f"{checkpoint(name)}:{kind}", device=device) as model,
+    ):
+        if not token_network(cpu):
+            pytest.skip("it has no decoder")
+        clips = [layer_of(cpu, voice_like(count, count), "output") for count in (40000, 9000)]
+        expected, logits = (
+            decode_fixed(each.engine, token_network(each)[0], clips, 12).logits
+            for each in (cpu, model)
+        )
+        assert_no_fallback(model)
+    if kind == "f32":
+        assert relative_error(logits, expected) < 1e-4
+        np.testing.assert_array_equal(logits.argmax(-1), expected.argmax(-1))
+    else:
+        assert cosines(logits, expected).mean() > COSINE[kind]
