@@ -12,14 +12,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import speechenc
 from reference.checkpoints import voice_like
-from speechenc.engines import ops
+from speechenc.engines import devices, numpy_threads, ops, threads
 from speechenc.engines.engine import Engine
 from speechenc.engines.kernels import processors
+from speechenc.engines.meter import Meter
 from speechenc.engines.native import ggml
+from speechenc.engines.storage import Stored
 from speechenc.engines.threads import default_threads
+from speechenc.engines.weights import Matrix
+from tests.helpers import SAMPLE, in_subprocess
 
 ONES = np.ones((3, 8), np.float32)
 
@@ -108,14 +113,14 @@ def test_a_dropped_model_frees_its_threads_and_files(small_gguf, tmp_path):
     path = tmp_path / "dropped.gguf"
     path.write_bytes(small_gguf.read_bytes())
     gc.collect()
-    threads = threading.active_count()
+    before = threading.active_count()
     model = speechenc.load(path)
     model.encode(voice_like(4000), sample_rate=16000)
     assert "dropped" in Path("/proc/self/maps").read_text()
     del model
     gc.collect()
     assert "dropped" not in Path("/proc/self/maps").read_text()
-    assert threading.active_count() <= threads
+    assert threading.active_count() <= before
 
 
 def test_a_closed_model_says_so(small_gguf):
@@ -162,3 +167,115 @@ def test_default_threads_are_the_cores_within_any_quota(tmp_path, monkeypatch, f
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert default_threads(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("cuda", "GGML_CUDA=ON"),
+        ("Vulkan1", "GGML_VULKAN=ON"),
+        ("metal", "GGML_METAL=ON"),
+        ("rpc:127.0.0.1:1", "GGML_RPC=ON"),
+    ],
+)
+def test_a_backend_that_is_not_built_gives_the_install_command(
+    cli, small_gguf, monkeypatch, name, words
+):
+    cpu = devices.find_device("cpu")
+    monkeypatch.setattr(devices, "backends", lambda: {"cpu": 0})
+    monkeypatch.setattr(devices, "devices", lambda: [cpu])
+    cli("encode", SAMPLE, "-m", small_gguf, "-d", name).assert_fails(1, "pip install", words)
+
+
+@pytest.mark.parametrize("name", ["rpc", "rpc:127.0.0.1", "rpc:127.0.0.1:70000", "rpc::80"])
+def test_a_malformed_server_address_is_wrong_usage(name):
+    with pytest.raises(speechenc.UsageError, match="rpc:HOST:PORT"):
+        Engine(name)
+
+
+def test_auto_prefers_a_card_to_an_integrated_gpu_and_the_cpu_to_blas(monkeypatch):
+    def best(*kinds):
+        monkeypatch.setattr(ggml, "ggml_backend_dev_count", lambda: len(kinds))
+        monkeypatch.setattr(ggml, "ggml_backend_dev_get", lambda number: number)
+        monkeypatch.setattr(devices, "_device", lambda n: devices.Device(n, "", "", kinds[n]))
+        return devices.find_device("auto").kind
+
+    assert best("accelerator", "integrated gpu", "cpu", "gpu") == "gpu"
+    assert best("accelerator", "cpu", "integrated gpu") == "integrated gpu"
+    assert best("accelerator", "cpu") == "cpu"
+
+
+def test_threads_are_set_per_backend():
+    counts = threads.parse_threads(["8", "BLAS=2", "4"])
+    assert threads.by_backend(counts, ["cpu", "blas"]) == {"cpu": 4, "blas": 2}
+    assert threads.by_backend({"blas": 7}, ["cpu", "blas"])["cpu"] == default_threads()
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "word"),
+    [
+        ("-t", "abacus=2", "abacus"),
+        ("-t", "cpu=0", "from 1"),
+        ("-t", "two", "BACKEND=N"),
+        ("--cpu-mask", "one", "0-3,8"),
+        ("--cpu-mask", "9999", "choose among"),
+        ("--cpu-mask", "0x0", "choose among"),
+    ],
+)
+def test_wrong_thread_settings(cli, small_gguf, option, value, word):
+    cli("encode", SAMPLE, "-m", small_gguf, option, value).assert_fails(2, word)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+@pytest.mark.parametrize(("wait", "spins"), [(None, 2000), ("sleep", 0), ("spin", 30 * 10**9)])
+def test_the_mask_and_the_way_of_waiting_reach_openmp(small_gguf, wait, spins):
+    if "OPENMP" not in devices.build_features("cpu"):
+        pytest.skip("this ggml has no OpenMP")
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    options = ["--cpu-mask", hex(1 << max(os.sched_getaffinity(0))), *["--wait", wait] * bool(wait)]
+    outcome = in_subprocess(
+        *("encode", SAMPLE, "-m", small_gguf, "-d", "cpu", "--timing", *options),
+        env=environment | {"OMP_DISPLAY_ENV": "verbose"},
+    )
+    assert f"GOMP_SPINCOUNT = '{spins}'" in outcome.err
+    assert "cpu, 1 threads" in outcome.err
+
+
+def test_numpy_has_one_thread_while_a_model_works_and_its_own_afterwards(small_gguf, monkeypatch):
+    def counts():
+        return {each["num_threads"] for each in numpy_threads._libraries().info()}
+
+    if not counts():
+        pytest.skip("this NumPy has no BLAS threads to set")
+    monkeypatch.setattr(numpy_threads, "_HAS_POOL", True)
+    with threadpool_limits(3, "blas"), speechenc.load(small_gguf, device="cpu", threads=1) as model:
+        during = []
+        pieces = model.encode_stream(SAMPLE, chunk=1.1, watch=lambda _: during.append(counts()))
+        between = [counts() for _ in pieces]
+        assert during == [{1}] * len(between) and between == [{3}] * len(during) != []
+
+
+def test_a_graph_too_large_for_memory_is_an_error():
+    with closing(Engine("cpu", 1, "stock")) as engine:
+        huge = [np.ones((2**24, 1), np.float32)]
+        with pytest.raises(speechenc.DeviceError, match="out of memory"):
+            engine.run("a petabyte of scores", lambda x: [ops.attention(x, x, x, 1)], huge)
+        np.testing.assert_array_equal(engine.run("double", lambda x: [2 * x], [ONES])[0][0], 2)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "kinds"), [(None, {"multiply", "attend"}), ("stock", {"mul_mat", "soft_max"})]
+)
+def test_a_meter_counts_arithmetic_and_names_operations(kernels, kinds):
+    matrix = Matrix((Stored.of(np.ones((16, 8), np.float32)),))
+
+    def forward(x):
+        x = ops.linear(x, matrix)
+        return [ops.attention(x, x, x, 4)]
+
+    with closing(Engine("cpu", 1, kernels)) as engine:
+        engine.prepare([matrix])
+        engine.meter = Meter(profiles=True)
+        np.testing.assert_allclose(engine.run("test", forward, [ONES, ONES[:2]])[1][0], 8, 1e-6)
+        assert engine.meter.operations == 2 * 5 * 8 * 16 + 2 * 2 * (3 * 3 + 2 * 2) * 16
+        assert kinds <= engine.meter.seconds.keys()

@@ -114,7 +114,7 @@ class Lowering:
         chosen = make(ggml.ggml_sub, reaches, passes)
         chosen = make(ggml.ggml_add, chosen, make(ggml.ggml_scale, x, 0.0))  # Hands a NaN on.
         chosen = make(ggml.ggml_reshape_2d, chosen, count * width, rows)
-        return make(ggml.ggml_mul_mat, self._weights.array(step.table.columns), chosen)
+        return self._shaping.product(self._weights.array(step.table.columns), chosen)
 
     def _normalise_segments(self, x: Node, tensor: Tensor, step: steps.NormaliseSegments) -> Node:
         make, shaping, width = self._make, self._shaping, tensor.width

@@ -22,7 +22,6 @@ from speechenc.models.streams import TokenNetwork
 from speechenc.tasks.bench.decoders import token_network
 from speechenc.tasks.bench.sweep import Configuration
 from speechenc.tasks.bench.workload import Decoded, decode_fixed
-from speechenc.tasks.description import count_types
 from speechenc.tasks.model import load
 
 Result = TypeVar("Result")
@@ -44,7 +43,7 @@ class Method:
 @dataclass(frozen=True)
 class Trial:
     types: dict[str, str]
-    """What most weights are, in the `encoder` and any `decoder`."""
+    """The coarsest type of the weights in the `encoder` and any `decoder`."""
     kernels: str
     fallbacks: list[str]
     samples: dict[str, list[float]]
@@ -57,8 +56,9 @@ class Trial:
     """From the `encoder` and any `decoder`."""
 
 
-def _usual_type(parameters: Parameters) -> str:
-    return next(iter(count_types(parameters)))
+def _coarsest_type(parameters: Parameters) -> str:
+    kinds = (parameter.stored.type for parameter in parameters.used.values())
+    return min(kinds, key=lambda kind: kind.block_bytes / kind.block_values).name
 
 
 class _Job:
@@ -71,10 +71,10 @@ class _Job:
             raise UsageError("more jobs than threads; raise -t")
         name, self._tokens = configuration.full_name, tokens
         self.model = stack.enter_context(load(name, device=configuration.device, threads=threads))
-        self.types = {"encoder": _usual_type(self.model.network.parameters)}
+        self.types = {"encoder": _coarsest_type(self.model.network.parameters)}
         self.decoder: TokenNetwork | None = None
         if tokens and (found := token_network(self.model)):
-            self.decoder, self.types["decoder"] = found[0], _usual_type(found[1])
+            self.decoder, self.types["decoder"] = found[0], _coarsest_type(found[1])
 
     def encode(self, samples: Floats) -> None:
         self.model.stopwatch.seconds.clear()
