@@ -15,9 +15,11 @@ import pytest
 import speechenc
 from speechenc.engines.engine import Engine
 from speechenc.engines.threads import default_threads
+from speechenc.models.registry import CATALOGUE
 from speechenc.tasks.bench import isolation, rows, sweep
 from speechenc.tasks.hardware import describe_machine, gpu_advice
 from tests.helpers import SAMPLE, in_subprocess
+from tests.shallow import ONE_OF_EACH, shallow_model
 
 
 @pytest.fixture
@@ -204,3 +206,12 @@ def test_advice_tells_a_missing_backend_from_a_missing_driver():
     assert "no GPU backend" in gpu_advice(plain) and "pip install" in gpu_advice(plain)
     assert "driver" in gpu_advice(replace(plain, build={"cpu": [], "cuda": []}))
     assert gpu_advice(replace(plain, devices=[replace(cpu, kind="gpu"), cpu])) is None
+
+
+@pytest.mark.parametrize("name", [name for name in ONE_OF_EACH if CATALOGUE[name][0].decoder])
+def test_a_random_decoder_can_transcribe(name, monkeypatch, empty_cache):
+    with speechenc.load(shallow_model(name, monkeypatch)) as model:
+        assert "transcribe" in speechenc.describe(model.name).commands
+        assert not list(empty_cache.glob("models/*decoder*"))
+        assert model.transcribe(SAMPLE, duration=1).duration == 1
+        assert list(empty_cache.glob("models/*decoder*"))

@@ -2,14 +2,36 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from speechenc.files import cache_folder, cached, fingerprint
+from speechenc.models.registry import CATALOGUE
 from speechenc.store.containers import read_model
 from speechenc.store.model_file import ModelFile
+from speechenc.store.vocabulary import TOKENS
 from speechenc.tasks.naming import RandomWeights
 from speechenc.tasks.sources import FORMAT_VERSION, entry_stem
 
+_IN_PROMPTS = (
+    "<|en|> <|endoftext|> <|im_start|> <|im_end|> <|audio_start|> <|audio_end|> <asr_text> "
+    "<|start_of_role|> <|end_of_role|> <|end_of_text|>"
+)
+_SPACE = "\u0120"  # As byte-level vocabularies spell it.
+
 _log = logging.getLogger("speechenc")
+
+
+def _vocabulary(size: int) -> dict[str, Any]:
+    """Enough to spell any family's prompt; every other token is a word such as `w412`."""
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    tokens = [*sorted(ByteLevel.alphabet()), f"{_SPACE}w", *_IN_PROMPTS.split()]
+    tokens += [f"{_SPACE}w{number}" for number in range(len(tokens), size)]
+    return {
+        TOKENS: tokens,
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.merges": [f"{_SPACE} w"],
+    }
 
 
 def open_random_decoder(name: str, kind: str) -> tuple[ModelFile, str]:
@@ -18,8 +40,9 @@ def open_random_decoder(name: str, kind: str) -> tuple[ModelFile, str]:
     def write(draft: Path) -> None:
         from speechenc.tasks.conversion import write_random
 
+        config: Any = CATALOGUE[name][1].decoder
         _log.info("preparing the decoder of random:%s as %s; this happens once", name, kind)
-        write_random(name, kind, draft, is_decoder=True)
+        write_random(name, kind, draft, _vocabulary(config.vocabulary))
 
     stem = f"{entry_stem(RandomWeights(f'{name}-decoder'))}.{kind}"
     path = cache_folder() / "models" / f"{stem}.v{FORMAT_VERSION}.seeded.gguf"

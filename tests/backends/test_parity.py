@@ -7,9 +7,9 @@ import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines, relative_error
 from speechenc.engines.meter import Meter
-from speechenc.tasks.bench.decoders import token_network
-from speechenc.tasks.bench.workload import decode_fixed
-from tests.helpers import SMALL_MODELS, layer_of
+from speechenc.tasks.bench.workload import decode_fixed, load_decoder
+from tests.helpers import SAMPLE, SMALL_MODELS, layer_of
+from tests.shallow import ONE_OF_EACH, shallow_model
 from tests.test_families import stored
 
 every_model = pytest.mark.parametrize("name", SMALL_MODELS)
@@ -62,11 +62,11 @@ def test_decoders_match_the_cpu(checkpoint, device, name, kind):
         speechenc.load(f"{checkpoint(name)}:f32", device="cpu") as cpu,
         speechenc.load(f"{checkpoint(name)}:{kind}", device=device) as model,
     ):
-        if not token_network(cpu):
+        if not load_decoder(cpu):
             pytest.skip("it has no decoder")
         clips = [layer_of(cpu, voice_like(count, count), "output") for count in (40000, 9000)]
         expected, logits = (
-            decode_fixed(each.engine, token_network(each)[0], clips, 12).logits
+            decode_fixed(each.engine, load_decoder(each)[0], clips, 12).logits
             for each in (cpu, model)
         )
         assert_no_fallback(model)
@@ -75,3 +75,40 @@ def test_decoders_match_the_cpu(checkpoint, device, name, kind):
         np.testing.assert_array_equal(logits.argmax(-1), expected.argmax(-1))
     else:
         assert cosines(logits, expected).mean() > COSINE[kind]
+
+
+@every_model
+@pytest.mark.parametrize("beam", [1, 3])
+def test_transcripts_match_the_cpu(checkpoint, device, name, beam):
+    with (
+        speechenc.load(f"{checkpoint(name)}:f32", device="cpu") as cpu,
+        speechenc.load(f"{checkpoint(name)}:f32", device=device) as model,
+    ):
+        if not cpu.find_decoder():
+            pytest.skip("it has no decoder")
+        expected, found = (
+            each.transcribe(SAMPLE, duration=1.5, beam=beam).text for each in (cpu, model)
+        )
+        assert_no_fallback(model)
+    assert found == expected
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_published_widths_match_the_cpu(device, name, monkeypatch):
+    """These have the real head sizes, which decide how flash attention is padded."""
+
+    def outputs(kind, where):
+        with speechenc.load(f"{model_name}:{kind}", device=where) as model:
+            frames = layer_of(model, voice_like(48000), "output")
+            decoder = load_decoder(model)
+            clips = [frames, frames[:9]]
+            logits = [decode_fixed(model.engine, decoder[0], clips, 4).logits] if decoder else []
+            if where == device:
+                assert_no_fallback(model)
+        return frames, *logits
+
+    model_name = shallow_model(name, monkeypatch)
+    every = zip(outputs("f32", "cpu"), outputs("f32", device), outputs("f16", device), strict=True)
+    for expected, exact, halved in every:
+        assert relative_error(exact, expected) < 1e-4
+        assert cosines(halved, expected).mean() > COSINE["f16"]

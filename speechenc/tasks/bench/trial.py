@@ -19,9 +19,8 @@ from speechenc.engines.meter import Meter
 from speechenc.errors import UsageError
 from speechenc.models.parameters import Parameters
 from speechenc.models.streams import TokenNetwork
-from speechenc.tasks.bench.decoders import token_network
 from speechenc.tasks.bench.sweep import Configuration
-from speechenc.tasks.bench.workload import Decoded, decode_fixed
+from speechenc.tasks.bench.workload import Decoded, decode_fixed, load_decoder
 from speechenc.tasks.model import load
 
 Result = TypeVar("Result")
@@ -73,7 +72,7 @@ class _Job:
         self.model = stack.enter_context(load(name, device=configuration.device, threads=threads))
         self.types = {"encoder": _coarsest_type(self.model.network.parameters)}
         self.decoder: TokenNetwork | None = None
-        if tokens and (found := token_network(self.model)):
+        if tokens and (found := load_decoder(self.model)):
             self.decoder, self.types["decoder"] = found[0], _coarsest_type(found[1])
 
     def encode(self, samples: Floats) -> None:

@@ -10,7 +10,9 @@ from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.engine import Engine
 from speechenc.models.language_model import LanguageModel
+from speechenc.models.parameters import Parameters
 from speechenc.models.streams import Streams, TokenNetwork
+from speechenc.tasks.model import Model
 
 _OPENING = 4
 """Tokens of a prompt, beside any audio."""
@@ -22,6 +24,16 @@ def synthetic_speech(seconds: float) -> Floats:
     buzz = (120 * times + 6 * np.cos(3 * times)) % 1 - 0.5
     noise = np.random.default_rng(0).normal(0, 0.01, len(times))
     return np.asarray(0.3 * np.sin(12 * times) ** 2 * buzz + noise, np.float32)
+
+
+def load_decoder(model: Model) -> tuple[TokenNetwork, Parameters] | None:
+    """Only its network: no tokenizer is needed."""
+    kind, found = model.network.family.decoder, model.find_decoder()
+    if not (kind and found):
+        return None
+    _, network, parameters = found.build(kind)
+    model.engine.prepare(parameters.matrices, found.key)
+    return network, parameters
 
 
 @dataclass(frozen=True)
@@ -44,8 +56,7 @@ def decode_fixed(
         if isinstance(network, LanguageModel):
             prompts, sources = [network.around(opening, each, opening) for each in clips], []
         else:
-            positions = np.arange(_OPENING, dtype=np.int32)
-            prompts, sources = [network.embed(opening, positions)] * len(clips), list(clips)
+            prompts, sources = [network.embed(opening)] * len(clips), list(clips)
         length = max(map(len, prompts)) + tokens
         with Streams.opened(engine, network, sources, len(clips), length) as streams:
             first = last = streams.begin(prompts, streams_in_use)

@@ -1,0 +1,21 @@
+"""One `random:` model of each family, at its published widths but one block deep."""
+
+from dataclasses import replace
+
+from speechenc.models.registry import CATALOGUE, FAMILIES
+
+ONE_OF_EACH = [next(iter(family.catalogue)) for family in FAMILIES]
+
+
+def _shallow(config):
+    sizes = {"layers": 1, "hidden": 256, "vocabulary": 1000 + getattr(config, "start_token", 0) * 2}
+    return config and replace(config, **{key: sizes[key] for key in sizes.keys() & vars(config)})
+
+
+def shallow_model(name, monkeypatch):
+    family, published = CATALOGUE[name]
+    small = replace(
+        published, config=_shallow(published.config), decoder=_shallow(published.decoder)
+    )
+    monkeypatch.setitem(CATALOGUE, f"shallow-{name}", (family, small))
+    return f"random:shallow-{name}"
