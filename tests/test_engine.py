@@ -1,6 +1,7 @@
 """Running graphs: reuse, interruption, threads, and giving memory back."""
 
 import gc
+import itertools
 import multiprocessing
 import os
 import signal
@@ -16,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import speechenc
 from reference.checkpoints import voice_like
-from speechenc.engines import devices, numpy_threads, ops, threads
+from speechenc.engines import crowding, devices, numpy_threads, ops, threads
 from speechenc.engines.engine import Engine
 from speechenc.engines.kernels import processors
 from speechenc.engines.meter import Meter
@@ -279,3 +280,28 @@ def test_a_meter_counts_arithmetic_and_names_operations(kernels, kinds):
         np.testing.assert_allclose(engine.run("test", forward, [ONES, ONES[:2]])[1][0], 8, 1e-6)
         assert engine.meter.operations == 2 * 5 * 8 * 16 + 2 * 2 * (3 * 3 + 2 * 2) * 16
         assert kinds <= engine.meter.seconds.keys()
+
+
+def test_default_threads_give_way_to_other_processes_and_come_back(monkeypatch):
+    monkeypatch.setattr(crowding.time, "monotonic", itertools.count().__next__)
+    ran = waited = 0
+    team = crowding.Crowding(16, lambda: (ran, waited))
+
+    def after(running, waiting):
+        nonlocal ran, waited
+        ran, waited = ran + running * 10**6, waited + waiting * 10**6
+        return team.threads()
+
+    assert [after(0, 0), after(1, 9), after(100, 0), after(80, 20)] == [16] * 4
+    assert [after(25, 75), after(80, 20), after(10, 90)] == [4, 4, 1]
+    assert [after(100, 0) for _ in range(8)] == [1, 1, 1, 2, 4, 8, 16, 16]
+
+
+def test_a_result_stays_the_same_as_the_team_changes(small_gguf, monkeypatch):
+    monkeypatch.setattr(threads, "default_threads", lambda: 3)
+    counts = iter([3, 1, 2, 3])
+    monkeypatch.setattr(crowding.Crowding, "threads", lambda _: next(counts))
+    with speechenc.load(f"{small_gguf}:q8_0", device="cpu") as model:
+        first, *others = (model.encode(SAMPLE).embeddings for _ in range(4))
+    assert next(counts, None) is None
+    np.testing.assert_equal(others, [first] * 3)

@@ -12,6 +12,7 @@ import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.engines.buffers import Buffers
+from speechenc.engines.crowding import Crowding
 from speechenc.engines.devices import Device, backends, find_device, thread_setter
 from speechenc.engines.graph import Form, Graph, kind_of, upload
 from speechenc.engines.memory import Memory, Places
@@ -53,6 +54,8 @@ class Engine:
         self.device = find_device(device)
         self.thread_counts = thread_counts(self.device.backend, threads)
         self.threads = self.thread_counts["cpu"]
+        # No kernel's result depends on the threads, and a count that was asked for is kept.
+        self._crowding = Crowding(self.threads) if self.device.is_cpu and not threads else None
         self.fallbacks: set[str] = set()
         """The kinds of operation that the CPU has run because the device could not."""
         self.meter: Meter | None = None
@@ -132,6 +135,8 @@ class Engine:
 
     def _compute(self, program: _Program) -> int:
         meter, scheduler = self.meter, self._scheduler
+        if self._crowding:
+            ggml.ggml_backend_cpu_set_n_threads(scheduler.backends[-1], self._crowding.threads())
         if meter is None:
             return scheduler.compute(program.nodes)
         meter.operations += count_operations(program.tensors)

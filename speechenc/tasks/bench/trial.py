@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
@@ -111,17 +112,23 @@ def _at_once(work: Callable[[_Job], Result], jobs: Sequence[_Job]) -> list[Resul
         return list(pool.map(work, jobs))
 
 
-def _round(jobs: Sequence[_Job], clip: Floats) -> dict[str, float]:
+def _encoding(jobs: Sequence[_Job], clip: Floats) -> dict[str, float]:
     start = time.perf_counter()
     _at_once(lambda job: job.encode(clip), jobs)
     seconds = {"encode": time.perf_counter() - start}
     for stage, name in _API_STAGES.items():
         seconds[stage] = fmean(job.model.stopwatch.seconds[name] for job in jobs)
-    if jobs[0].decoder:
-        decoded = _at_once(_Job.decode, jobs)
-        seconds["prompt"] = fmean(each.prompt_seconds for each in decoded)
-        seconds["token"] = fmean(each.token_seconds for each in decoded)
     return seconds
+
+
+def _decoding(jobs: Sequence[_Job]) -> dict[str, float]:
+    if not jobs[0].decoder:
+        return {}
+    decoded = _at_once(_Job.decode, jobs)
+    return {
+        "prompt": fmean(each.prompt_seconds for each in decoded),
+        "token": fmean(each.token_seconds for each in decoded),
+    }
 
 
 def run_trial(configuration: Configuration, clip: Floats, method: Method) -> Trial:
@@ -135,9 +142,12 @@ def run_trial(configuration: Configuration, clip: Floats, method: Method) -> Tri
 
     with ExitStack() as stack:
         jobs = [loaded(stack, number) for number in range(configuration.jobs)]
-        for number in range(-method.warm_ups, method.repetitions):
-            for stage, seconds in _round(jobs, clip).items():
-                samples[stage] += [seconds] * (number >= 0)
+        # Were they to take turns, each would have to build its graph again.
+        for work in (partial(_encoding, jobs, clip), partial(_decoding, jobs)):
+            rounds = [work() for _ in range(method.warm_ups + method.repetitions)]
+            for seconds in rounds[method.warm_ups :]:
+                for stage in seconds:
+                    samples[stage].append(seconds[stage])
         trial = _examined(jobs, clip, method.profiles, samples)
     while len(samples["load"]) < method.repetitions:
         with ExitStack() as stack:
