@@ -25,7 +25,7 @@ def _swept(metavar: str, help: str, default: str, *names: str) -> Any:
 def devices(
     remote: Annotated[
         list[str] | None,
-        Argument(metavar="[rpc:HOST:PORT]...", help="Servers to list too.", show_default=False),
+        Argument(metavar="rpc:HOST:PORT...", help="Servers to list too.", show_default=False),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -43,7 +43,7 @@ def devices(
 def bench(
     audio: Annotated[
         str | None,
-        Argument(metavar="[AUDIO]", help="In place of synthetic audio.", show_default=False),
+        Argument(metavar="AUDIO", help="In place of synthetic audio.", show_default=False),
     ] = None,
     models: Annotated[
         list[str] | None,
@@ -139,4 +139,4 @@ def bench(
         print_error(
             f"{len(failures)} of {len(plan)} configurations failed; the first: {failures[0]}"
         )
-    return status or bool(failures)
+    return status or (1 if failures else 0)

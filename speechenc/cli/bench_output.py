@@ -96,7 +96,8 @@ def _print_report(report: Report) -> None:
     print_table(["", ""], [[name, printable(text)] for name, text in summary(report).items()])
     for table in tables(report):
         console.print(f"\n{printable(table.title)}", style="bold cyan")
-        for columns in _parts(table, console.width):
+        for number, columns in enumerate(_parts(table, console.width)):
+            console.line(min(number, 1))
             headers = [Column(h, justify="left" if h in table.labels else "right") for h in columns]
             drawn = RichTable(*headers, box=None, pad_edge=False)
             for cells in zip(*columns.values(), strict=True):

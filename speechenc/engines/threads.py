@@ -35,14 +35,14 @@ def parse_threads(settings: Sequence[str] | None) -> dict[str, int]:
 
 def by_backend(threads: Threads, backends: list[str]) -> dict[str, int]:
     """A count for each of the backends that take one."""
-    given = {"all": threads} if isinstance(threads, int) else dict(threads or {})
+    given = threads if isinstance(threads, Mapping) else {} if threads is None else {"all": threads}
     for backend, count in given.items():
         if backend not in ("all", *backends):
             raise UsageError(f"threads can be set for {' or '.join(backends)}, not for {backend!r}")
         if not 1 <= count <= MOST_THREADS:
             raise UsageError(f"threads must be from 1 to {MOST_THREADS}, not {count}")
     usual = given.get("all") or min(default_threads(), MOST_THREADS)
-    return {backend: given.get(backend, usual) for backend in backends}
+    return {backend: int(given.get(backend, usual)) for backend in backends}
 
 
 def configure_process(cpu_mask: str | None = None, wait: Wait | None = None) -> None:
