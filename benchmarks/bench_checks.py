@@ -47,7 +47,7 @@ def agreement():
 def at_once(command):
     start = time.perf_counter()
     copies = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(COPIES)]
-    assert not any([copy.wait() for copy in copies])
+    assert [copy.wait() for copy in copies] == [0] * COPIES
     return time.perf_counter() - start
 
 
@@ -61,8 +61,8 @@ def sharing(folder):
         rounds = [(timed(command)[0], at_once(command)) for _ in range(ROUNDS)]
         shares = [COPIES * alone / together for alone, together in rounds]
         print(
-            f"{task}, {statistics.median(alone for alone, _ in rounds):.2f} s alone: {COPIES} copies "
-            f"keep {', '.join(f'{share:.0%}' for share in shares)} of its throughput"
+            f"{task}, {statistics.median(alone for alone, _ in rounds):.2f} s alone: "
+            f"{COPIES} copies keep {', '.join(f'{share:.0%}' for share in shares)} of its rate"
         )
 
 

@@ -71,7 +71,8 @@ def compare(name, options):
 
     def show(tool, result, repeated, new, fallbacks=""):
         cosine = cosines(result, expected[: len(result)]).mean()  # Less Whisper's padding.
-        times = f"{1000 * repeated:.1f} | {theirs[1] / repeated:.2f} | {1000 * new:.1f} | {theirs[2] / new:.2f}"
+        pairs = zip((repeated, new), theirs[1:], strict=True)
+        times = " | ".join(f"{1000 * own:.1f} | {other / own:.2f}" for own, other in pairs)
         print(f"| {name} | {tool} | {times} | {cosine:.5f} | {fallbacks} |", flush=True)
         return cosine
 
@@ -101,9 +102,7 @@ def main():
     if status := subprocess.call([sys.executable, "-m", "speechenc", "devices", options.device]):
         sys.exit(status)
     verdicts = [options.skip_parity or check_parity(options.device)]
-    print(
-        "\n| model | tool | repeated, ms | speed-up | new length, ms | speed-up | cosine | fallbacks |"
-    )
+    print("\n| model | tool | repeated, ms | ratio | new length, ms | ratio | cosine | fallbacks |")
     print("|---|---|--:|--:|--:|--:|--:|---|")
     verdicts += [compare(name, options) for name in options.models]
     sys.exit(0 if all(verdicts) else "error: some results are wrong, or fell back to the CPU")

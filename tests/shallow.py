@@ -8,7 +8,9 @@ ONE_OF_EACH = [next(iter(family.catalogue)) for family in FAMILIES]
 
 
 def _shallow(config):
-    sizes = {"layers": 1, "hidden": 256, "vocabulary": 1000 + getattr(config, "start_token", 0) * 2}
+    sizes = {"layers": 1, "hidden": 256}
+    if not hasattr(config, "no_timestamps_token"):  # Whisper's task tokens come last.
+        sizes["vocabulary"] = 1000
     return config and replace(config, **{key: sizes[key] for key in sizes.keys() & vars(config)})
 
 

@@ -7,6 +7,7 @@ import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines, relative_error
 from speechenc.engines.meter import Meter
+from speechenc.models import search
 from speechenc.tasks.bench.workload import decode_fixed, load_decoder
 from tests.helpers import SAMPLE, SMALL_MODELS, layer_of
 from tests.shallow import ONE_OF_EACH, shallow_model
@@ -77,20 +78,28 @@ def test_decoders_match_the_cpu(checkpoint, device, name, kind):
         assert cosines(logits, expected).mean() > COSINE[kind]
 
 
-@every_model
+@pytest.mark.parametrize("name", [name for name in SMALL_MODELS if not name.startswith("whisper-")])
 @pytest.mark.parametrize("beam", [1, 3])
-def test_transcripts_match_the_cpu(checkpoint, device, name, beam):
-    with (
-        speechenc.load(f"{checkpoint(name)}:f32", device="cpu") as cpu,
-        speechenc.load(f"{checkpoint(name)}:f32", device=device) as model,
-    ):
-        if not cpu.find_decoder():
-            pytest.skip("it has no decoder")
-        expected, found = (
-            each.transcribe(SAMPLE, duration=1.5, beam=beam).text for each in (cpu, model)
-        )
-        assert_no_fallback(model)
-    assert found == expected
+def test_transcribing_finds_the_cpus_tokens(checkpoint, device, name, beam, monkeypatch):
+    """Not its text, which is often empty with random weights."""
+    # The small Whispers have no timestamp tokens, without which they cannot transcribe.
+    source = shallow_model("whisper-tiny", monkeypatch) if name == "whisper" else checkpoint(name)
+    best, found = search._Beam.best, []
+    monkeypatch.setattr(search._Beam, "best", lambda self: found.append(best(self)) or found[-1])
+
+    def hypotheses(where):
+        found.clear()
+        with speechenc.load(f"{source}:f32", device=where) as model:
+            if not model.find_decoder():
+                pytest.skip("it has no decoder")
+            model.transcribe(SAMPLE, duration=1.5, beam=beam)
+        return [(each.tokens, each.log_probabilities) for each in found]
+
+    expected = hypotheses("cpu")
+    assert expected
+    assert hypotheses(device) == [
+        (tokens, pytest.approx(chances, abs=1e-3)) for tokens, chances in expected
+    ]
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
