@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from speechenc import __version__
-from speechenc.cli import audio_commands, model_commands
+from speechenc.cli import audio_commands, bench_commands, model_commands
 from speechenc.cli.messages import print_error
 from speechenc.errors import SpeechencError, UsageError
 
@@ -23,6 +23,8 @@ for command in (
     audio_commands.ctc,
     audio_commands.transcribe,
     audio_commands.align,
+    bench_commands.bench,
+    bench_commands.devices,
     model_commands.info,
     model_commands.models,
     model_commands.convert,

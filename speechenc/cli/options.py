@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from speechenc.audio import RawEncoding
-from speechenc.errors import UsageError
+from speechenc.engines.threads import Wait, configure_process
 from speechenc.tasks.choices import Attention
 
 MODEL_HELP = (
@@ -30,6 +30,14 @@ def _audio(metavar: str, help: str, *names: str) -> Any:
 
 def _running(*names: str, **settings: Any) -> Any:
     return Option(*names, **settings, rich_help_panel="Running")
+
+
+CpuMask = Annotated[
+    str | None, _running(metavar="CPUS", help="Run only on these processors: 0-3,8 or 0xF.")
+]
+Waiting = Annotated[
+    Wait | None, _running(help="How idle threads wait.", show_default="spin briefly, then sleep")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,14 +80,23 @@ class AudioRun:
     rate: Annotated[int | None, _audio("HZ", "The sample rate of --raw.")] = None
     channels: Annotated[int | None, _audio("N", "The channels of --raw (default 1).")] = None
     device: Annotated[
-        str, _running("-d", "--device", metavar="NAME", help="auto, cpu, or a GPU's name.")
+        str,
+        _running(
+            "-d", "--device", metavar="NAME", help="auto, one of `devices`, or rpc:HOST:PORT."
+        ),
     ] = "auto"
     threads: Annotated[
         list[str] | None,
         _running(
-            "-t", "--threads", metavar="N", help="CPU threads.", show_default="the usable cores"
+            "-t",
+            "--threads",
+            metavar="[BACKEND=]N",
+            help="Threads; repeat it per backend.",
+            show_default="the usable cores",
         ),
     ] = None
+    cpu_mask: CpuMask = None
+    wait: Waiting = None
     timing: Annotated[
         bool, _running("--timing", help="Print the time per stage on standard error.")
     ] = False
@@ -92,6 +109,7 @@ def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
     own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
 
     def wrapper(**values: Any) -> int:
+        configure_process(values["cpu_mask"], values["wait"])
         return command(AudioRun(**{name: values.pop(name) for name in shared}), **values)
 
     parameters = [*own[1:], *shared.values()]
@@ -99,14 +117,3 @@ def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
     return wrapper
-
-
-def cpu_threads(settings: list[str] | None) -> int | None:
-    """The last of `N` or `cpu=N`."""
-    count = None
-    for setting in settings or ():
-        number = setting.lower().removeprefix("cpu=")
-        if not number.isdecimal():
-            raise UsageError(f"-t takes N or cpu=N, not {setting!r}")
-        count = int(number)
-    return count

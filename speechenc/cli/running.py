@@ -13,8 +13,9 @@ from speechenc.audio.blocks import name_of
 from speechenc.audio.pipes import is_pipe
 from speechenc.audio.speech import Reading
 from speechenc.cli.messages import note, print_error, printable, show_notes
-from speechenc.cli.options import AudioRun, cpu_threads
+from speechenc.cli.options import AudioRun
 from speechenc.cli.progress import ProgressBar
+from speechenc.engines.threads import parse_threads
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import Attention
 from speechenc.tasks.frames import Step
@@ -84,7 +85,7 @@ class Run:
         model_files = [source, *source.glob("*")] if isinstance(source, Path) else []
         model_files += map(Path, filter(None, (decoder, *also_read)))
         check_outputs(self.plan, [options.plot] if options.plot else [], model_files)
-        threads = cpu_threads(options.threads)
+        threads = parse_threads(options.threads)
         self._model = load(
             name, device=options.device, threads=threads, attention=attention, decoder=decoder
         )
@@ -148,11 +149,13 @@ class Run:
 def _timing_report(model: Model, duration: float) -> str:
     engine, seconds = model.engine, model.stopwatch.seconds
     where = f"{engine.device.name}, {engine.threads} threads, {engine.path} kernels"
+    fallbacks = ", ".join(sorted(engine.fallbacks))
     work = sum(seconds.values()) - seconds["load"]
     speed = f"{duration:.2f} s of audio at {duration / work:.0f}x real time, not counting the load"
     return "\n".join(
         [
             f"{model.name} on {where}",
+            *([f"fell back to the CPU: {fallbacks}"] if fallbacks else []),
             *(
                 f"{stage:<10}{1000 * seconds[stage]:9.1f} ms"
                 for stage in _STAGES

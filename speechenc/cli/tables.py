@@ -17,7 +17,7 @@ def _millions(count: int) -> str:
     return f"{count / 1e6:,.1f} M"
 
 
-def _print(headers: list[str], rows: list[list[str]], right: int | None = None) -> None:
+def print_table(headers: list[str], rows: list[list[str]], right: int | None = None) -> None:
     columns = [
         Column(header, justify="right" if number == right else "left", overflow="fold")
         for number, header in enumerate(headers)
@@ -38,17 +38,17 @@ def print_description(model: Description) -> None:
         "shortest clip": f"{1000 * model.shortest_seconds:g} ms",
         "commands": ", ".join(model.commands),
     }
-    _print(["", ""], [list(fact) for fact in facts.items()])
+    print_table(["", ""], [list(fact) for fact in facts.items()])
     print()
     rows = [[each.layer, str(each.width), f"{each.frame_rate:.5g}"] for each in model.layers]
-    _print(["layer", "width", "frames per second"], rows, right=1)
+    print_table(["layer", "width", "frames per second"], rows, right=1)
 
 
 def print_models(catalogue: list[CatalogueEntry], folder: Path, cached: list[CachedModel]) -> None:
     rows = [[e.name, e.family, _millions(e.parameters), ", ".join(e.commands)] for e in catalogue]
-    _print(["name", "family", "encoder", "commands"], rows, right=2)
+    print_table(["name", "family", "encoder", "commands"], rows, right=2)
     print(f"\nCache: {folder}" + ("" if cached else " (no models)"))
     if cached:
-        _print(
+        print_table(
             ["name", "type", "size"], [[e.name, e.type, megabytes(e.size)] for e in cached], right=2
         )

@@ -75,6 +75,8 @@ class Published:
     repository: str
     config: object
     """Its shape, for `random:` models."""
+    decoder: object = None
+    """Likewise its decoder's config."""
 
 
 @dataclass(frozen=True)

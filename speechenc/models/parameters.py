@@ -4,6 +4,7 @@ What it asks for is recorded, and that record is also the list of what `convert`
 """
 
 import copy
+import mmap
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
@@ -61,7 +62,9 @@ class Parameters:
     def stored(self, name: str, shape: tuple[int, ...], role: Role) -> Stored:
         file, names = self._file, self._names.stored_names(self._prefix + name)
         if file is None:
-            found, stored = names[0], Stored(F32, shape, np.zeros(F32.size(shape), np.uint8))
+            # Unlike `np.zeros`, a new mapping never takes memory before it is written to.
+            zeros = mmap.mmap(-1, F32.size(shape), access=mmap.ACCESS_COPY)
+            found, stored = names[0], Stored(F32, shape, np.frombuffer(zeros, np.uint8))
         else:
             found = next((each for each in names if each in file.tensors), "")
             if not found:

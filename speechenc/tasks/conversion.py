@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -115,20 +115,26 @@ def _random_values(name: str, parameter: Parameter) -> Stored:
     return Stored.of(values + 1 if role is Role.GAIN else values)
 
 
-def write_random(name: str, type_name: str, path: Path) -> None:
-    """The encoder of a catalogue entry."""
+def write_random(
+    name: str, type_name: str, path: Path, vocabulary: dict[str, Any] | None = None
+) -> None:
+    """The encoder of a catalogue entry or, given the keys of a vocabulary, its decoder."""
     family, published = CATALOGUE[name]
     kind, dialect = storage_type(type_name), family.dialects[0]
-    parameters = Parameters(dialect.encoder, None)
-    family.encoder(published.config, parameters)
-    metadata = dialect.written_marks() | dialect.encoder.write_config(published.config)
+    names, config = dialect.encoder, published.config
+    build: Callable[[Any, Parameters], object] = family.encoder
+    if is_decoder := vocabulary is not None:
+        assert family.decoder and dialect.decoder
+        names, config, build = dialect.decoder, published.decoder, family.decoder.build
+    build(config, parameters := Parameters(names, None))
+    metadata = dialect.written_marks() | names.write_config(config)
     tensors = {
         parameter.stored_name: PlannedTensor(
-            _type_for(parameter, kind, family, is_decoder=False),
+            _type_for(parameter, kind, family, is_decoder),
             parameter.stored.shape,
             partial(_random_values, own_name, parameter),
         )
         for own_name, parameter in parameters.used.items()
     }
     labels = {"general.name": f"random:{name}", RANDOM_KEY: True, **_labels(kind)}
-    write_gguf(path, metadata | labels, tensors)
+    write_gguf(path, metadata | labels | (vocabulary or {}), tensors)

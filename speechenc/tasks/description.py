@@ -13,6 +13,7 @@ from speechenc.errors import UsageError
 from speechenc.models.family import Encoder, Layer
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import CATALOGUE, blaming
+from speechenc.tasks.naming import RandomWeights, parse_name
 from speechenc.tasks.pairs import open_network
 from speechenc.tasks.sources import RANDOM_KEY
 
@@ -79,6 +80,9 @@ def describe(name: str | os.PathLike[str]) -> Description:
     file = network.file
     with blaming(file):
         layers = _layers(network.encoder)
+    # A random decoder is only written for what runs it.
+    is_random = isinstance(parse_name(name)[0], RandomWeights)
+    has_decoder = (network.family.decoder if is_random else find_decoder()) is not None
     return Description(
         model=os.fspath(name),
         file=str(file.path),
@@ -89,7 +93,7 @@ def describe(name: str | os.PathLike[str]) -> Description:
         types=_types(network.parameters),
         layers=layers,
         shortest_seconds=network.encoder.shortest / SAMPLE_RATE,
-        commands=_commands(network.encoder, find_decoder() is not None),
+        commands=_commands(network.encoder, has_decoder),
     )
 
 

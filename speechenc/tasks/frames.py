@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
@@ -15,6 +15,7 @@ from speechenc.audio.blocks import Audio
 from speechenc.audio.speech import Reading, Speech, open_speech
 from speechenc.audio.windows import Window, Windowing, windows
 from speechenc.engines.engine import Engine
+from speechenc.engines.numpy_threads import serially
 from speechenc.engines.tensor import Tensor
 from speechenc.errors import AudioError, UsageError
 from speechenc.models.family import Layer
@@ -70,7 +71,7 @@ class FramePipeline:
         reading.check_suits(audio)
         plan, longest = self._plan(chunk, selection)
 
-        def steps() -> Iterator[Step]:
+        def steps() -> Generator[Step, None, None]:
             with ExitStack() as stack:
                 with self._stopwatch.stage("audio"):
                     speech = stack.enter_context(open_speech(audio, reading))
@@ -82,7 +83,7 @@ class FramePipeline:
                         watch(step)
                     yield step
 
-        return steps()
+        return serially(steps())
 
     def _plan(self, chunk: float | None, selection: Selection) -> tuple[Windowing, float]:
         """The windows, and the most seconds that a recording may have."""

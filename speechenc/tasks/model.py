@@ -13,6 +13,8 @@ import numpy as np
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio, name_of
 from speechenc.engines.engine import Engine
+from speechenc.engines.numpy_threads import serial_numpy
+from speechenc.engines.threads import Threads
 from speechenc.errors import OutputError, UsageError
 from speechenc.models.transcriber import Wishes
 from speechenc.tasks.choices import DEFAULT_MODEL, Attention, OutputType, Pool
@@ -36,16 +38,16 @@ class Model:
         self,
         name: str | os.PathLike[str],
         device: str,
-        threads: int | None,
+        threads: Threads,
         attention: Attention,
         decoder: Name | None = None,
     ) -> None:
         _check_choice("attention", attention, get_args(Attention))
         self.stopwatch = Stopwatch()
-        with self.stopwatch.stage("load"):
+        with self.stopwatch.stage("load"), serial_numpy():
             self.engine = Engine(device, threads)
             self._release = weakref.finalize(self, self.engine.close)
-            self.network, key, self._find_decoder = open_network(name, decoder, attention)
+            self.network, key, self.find_decoder = open_network(name, decoder, attention)
             self.engine.prepare(self.network.parameters.matrices, key)
         self.name = os.fspath(name)
         if RANDOM_KEY in self.network.file.metadata and not self.name.lower().startswith("random:"):
@@ -130,8 +132,8 @@ class Model:
 
     @cached_property
     def _transcription(self) -> Transcription | None:
-        with self.stopwatch.stage("load"):
-            if decoder := self._find_decoder():
+        with self.stopwatch.stage("load"), serial_numpy():
+            if decoder := self.find_decoder():
                 return load_transcription(
                     self.name, self.network, decoder, self.engine, self._frames, self.stopwatch
                 )
@@ -153,7 +155,7 @@ class Model:
             if name not in self._aligners:
                 with self.stopwatch.stage("load"):
                     self._aligners[name] = load(
-                        name, device=self.engine.device.name, threads=self.engine.threads
+                        name, device=self.engine.device.name, threads=self.engine.thread_counts
                     )
             model = self._aligners[name]
         if not model.network.encoder.alphabet:
@@ -183,7 +185,7 @@ def load(
     name: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
     device: str = "auto",
-    threads: int | None = None,
+    threads: Threads = None,
     attention: Attention = "windowed",
     decoder: Name | None = None,
 ) -> Model:

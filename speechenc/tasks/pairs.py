@@ -7,15 +7,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from speechenc.errors import ModelError, UsageError
 from speechenc.files import fingerprint
 from speechenc.models.dialect import Dialect, Names, setting
-from speechenc.models.registry import FAMILIES, Network, build_network
+from speechenc.models.family import Decoder
+from speechenc.models.parameters import Parameters
+from speechenc.models.registry import FAMILIES, Network, blaming, build_network
 from speechenc.store.gguf_reader import read_gguf
 from speechenc.store.model_file import ModelFile
 from speechenc.store.vocabulary import TOKENS
-from speechenc.tasks.naming import HubCheckpoint, parse_name
+from speechenc.tasks.naming import HubCheckpoint, RandomWeights, parse_name
+from speechenc.tasks.random_decoder import open_random_decoder
 from speechenc.tasks.sources import RANDOM_KEY, entry_stem, open_gguf, open_stored
 
 Name = str | os.PathLike[str]
@@ -29,6 +33,13 @@ class DecoderFile:
     names: Names
     key: str
     """For what is cached of it."""
+
+    def build(self, kind: Decoder) -> tuple[Any, Any, Parameters]:
+        """Its config, its network, and the weights that this needs."""
+        with blaming(self.file):
+            config: Any = self.names.read_config(self.file, kind.config)
+            parameters = Parameters(self.names, self.file)
+            return config, kind.build(config, parameters), parameters
 
 
 def _pairings() -> list[tuple[Dialect, Dialect]]:
@@ -105,10 +116,14 @@ def _find_decoder(
             raise ModelError(f"{decoder}: it is not the language model of {audio.path.name}")
         text_key = f"{entry_stem(text.path)}.stored.{fingerprint(text.path)}"
         return DecoderFile(text, dialect.partner.decoder, text_key)
+    source, kind = parse_name(name)
+    if isinstance(source, RandomWeights) and network.family.decoder and dialect.decoder:
+        text, text_key = open_random_decoder(source.name, kind or "f16")
+        return DecoderFile(text, dialect.decoder, text_key)
     own = network.family.decoder
     if not (own and dialect.decoder and own.is_in(file)) or RANDOM_KEY in file.metadata:
         return None
     if TOKENS not in file.metadata and (stored := open_stored(name)):
         file = replace(file, path=stored.path)  # The vocabulary lies beside the original.
-    source, _, state = key.rpartition(".")
-    return DecoderFile(file, dialect.decoder, f"{source}.decoder.{state}")
+    stem, _, state = key.rpartition(".")
+    return DecoderFile(file, dialect.decoder, f"{stem}.decoder.{state}")

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Unpack
@@ -18,9 +18,9 @@ from speechenc.audio.pauses import Utterance, utterances
 from speechenc.audio.pipes import is_pipe
 from speechenc.audio.speech import Reading, Speech, open_speech
 from speechenc.engines.engine import Engine
+from speechenc.engines.numpy_threads import serially
 from speechenc.errors import AudioError, UsageError
 from speechenc.models.family import Grid
-from speechenc.models.parameters import Parameters
 from speechenc.models.registry import Network, blaming
 from speechenc.models.transcriber import Recording, Segment, Wishes
 from speechenc.tasks.alignment import align_words, segments_of
@@ -65,7 +65,7 @@ class Transcription:
             raise UsageError(f"--chunk must be from 1 to {trained:g} s for {self._name}")
         longest = chunk or trained
 
-        def pieces() -> Iterator[Transcript]:
+        def pieces() -> Generator[Transcript, None, None]:
             with ExitStack() as stack:
                 with self._stopwatch.stage("audio"):
                     speech = stack.enter_context(open_speech(audio, reading))
@@ -92,7 +92,7 @@ class Transcription:
                             watch(step)
                     yield piece
 
-        return pieces()
+        return serially(pieces())
 
     def _heard(
         self, audio: Audio, speech: Speech, longest: float, wishes: Wishes, is_one_pass: bool
@@ -153,10 +153,9 @@ def load_transcription(
 ) -> Transcription:
     kind, encoder = network.family.decoder, network.encoder
     assert kind
+    config, tokens, parameters = decoder.build(kind)
     with blaming(decoder.file):
-        config: Any = decoder.names.read_config(decoder.file, kind.config)
-        parameters = Parameters(decoder.names, decoder.file)
-        transcriber = kind.transcriber(engine, decoder.file, config, kind.build(config, parameters))
+        transcriber = kind.transcriber(engine, decoder.file, config, tokens)
     engine.prepare(parameters.matrices, decoder.key)
 
     def encode(samples: Floats) -> Floats:

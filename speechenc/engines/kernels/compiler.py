@@ -57,6 +57,7 @@ class Call:
     """A compiled kernel with its arguments, laid out as words for ggml's `userdata`."""
 
     def __init__(self, processor: Processor, kernel: Kernel, arguments: dict[str, object]) -> None:
+        self.name = kernel.__name__
         self.sources: list[Node] = []
         self._arguments = arguments  # The words point into its arrays.
         self._words = array("q", bytes(8 * _HEADER_WORDS))

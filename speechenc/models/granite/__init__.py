@@ -1,5 +1,6 @@
 """Granite Speech's published sizes, and what transcribe.cpp wants in a file that we write."""
 
+from dataclasses import replace
 from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
@@ -65,19 +66,34 @@ def _extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras
     )
 
 
+_DECODER_4 = DecoderConfig(
+    layers=40,
+    width=2048,
+    heads=16,
+    key_heads=4,
+    head_size=128,
+    hidden=4096,
+    vocabulary=100353,
+    attention_scale=1 / 128,
+)
+_DECODER_3_2B = replace(
+    _DECODER_4, heads=32, key_heads=8, head_size=64, hidden=8192, vocabulary=49160, tied=True
+)
+_DECODER_3_8B = replace(_DECODER_3_2B, width=4096, head_size=128, hidden=12800)
+
 FAMILY = Family(
     "granite",
     Config,
     Granite,
     dialects=DIALECTS,
     catalogue={
-        name: Published(f"ibm-granite/{name}", config)
-        for name, config in {
-            "granite-4.0-1b-speech": Config(),
-            "granite-speech-4.1-2b": Config(),
-            "granite-speech-4.1-2b-plus": Config(tapped=(3,)),
-            "granite-speech-3.3-2b": Config(symbols=256),
-            "granite-speech-3.3-8b": Config(symbols=256, output_width=4096),
+        name: Published(f"ibm-granite/{name}", *configs)
+        for name, configs in {
+            "granite-4.0-1b-speech": (Config(), _DECODER_4),
+            "granite-speech-4.1-2b": (Config(), _DECODER_4),
+            "granite-speech-4.1-2b-plus": (Config(tapped=(3,)), replace(_DECODER_4, tied=True)),
+            "granite-speech-3.3-2b": (Config(symbols=256), _DECODER_3_2B),
+            "granite-speech-3.3-8b": (Config(symbols=256, output_width=4096), _DECODER_3_8B),
         }.items()
     },
     decoder=Decoder(DecoderConfig, LanguageModel, GraniteTranscriber),

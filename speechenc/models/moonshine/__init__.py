@@ -200,8 +200,13 @@ FAMILY = Family(
     Moonshine,
     dialects=(TRANSCRIBE_CPP, CRISPASR, CHECKPOINT),
     catalogue={
-        "moonshine-tiny": Published("UsefulSensors/moonshine-tiny", Config(6, 288, 8, 1152)),
-        "moonshine-base": Published("UsefulSensors/moonshine-base", Config(8, 416, 8, 1664, 0.62)),
+        name: Published(
+            f"UsefulSensors/{name}", config, DecoderConfig(**vars(config), vocabulary=32768)
+        )
+        for name, config in {
+            "moonshine-tiny": Config(6, 288, 8, 1152),
+            "moonshine-base": Config(8, 416, 8, 1664, 0.62),
+        }.items()
     },
     decoder=Decoder(DecoderConfig, text_decoder, MoonshineTranscriber),
     extras=_extras,

@@ -74,14 +74,23 @@ def _extras(source: ModelFile, config: Config, decoder: LanguageModelConfig) -> 
     )
 
 
+def _decoder(width: int) -> LanguageModelConfig:
+    sizes: dict[str, Any] = dict(layers=28, heads=16, key_heads=8, head_size=128, vocabulary=151936)
+    return LanguageModelConfig(**sizes, width=width, hidden=3 * width, tied=True, head_norms=True)
+
+
 FAMILY = Family(
     "qwen3-asr",
     Config,
     Qwen3Asr,
     DIALECTS,
     catalogue={
-        "qwen3-asr-0.6b": Published("Qwen/Qwen3-ASR-0.6B", Config(18, 896, 14, 3584, 1024)),
-        "qwen3-asr-1.7b": Published("Qwen/Qwen3-ASR-1.7B", Config(24, 1024, 16, 4096, 2048)),
+        "qwen3-asr-0.6b": Published(
+            "Qwen/Qwen3-ASR-0.6B", Config(18, 896, 14, 3584, 1024), _decoder(1024)
+        ),
+        "qwen3-asr-1.7b": Published(
+            "Qwen/Qwen3-ASR-1.7B", Config(24, 1024, 16, 4096, 2048), _decoder(2048)
+        ),
     },
     decoder=Decoder(LanguageModelConfig, LanguageModel, Qwen3AsrTranscriber),
     extras=_extras,

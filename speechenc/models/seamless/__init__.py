@@ -65,6 +65,8 @@ _W2V_BERT_GGUF = Dialect(
 _W2V_BERT = Config(24, 1024, 16, 4096)
 _VERSION_2 = replace(_W2V_BERT, expansion=True, adaptor_layers=1)
 _VERSION_1 = replace(_VERSION_2, causal=False, positions="relative")
+_MEDIUM_TEXT = text.DecoderConfig(12, 1024, 4096, 256206, languages=("eng",), language_tokens=(4,))
+_LARGE_TEXT = replace(_MEDIUM_TEXT, layers=24, hidden=8192, vocabulary=256102)
 
 FAMILY = Family(
     "seamless",
@@ -74,10 +76,12 @@ FAMILY = Family(
     catalogue={
         # Without `hf-`, the first two repositories hold fairseq2's own checkpoints.
         "seamless-m4t-medium": Published(
-            "facebook/hf-seamless-m4t-medium", replace(_VERSION_1, layers=12)
+            "facebook/hf-seamless-m4t-medium", replace(_VERSION_1, layers=12), _MEDIUM_TEXT
         ),
-        "seamless-m4t-large": Published("facebook/hf-seamless-m4t-large", _VERSION_1),
-        "seamless-m4t-v2-large": Published("facebook/seamless-m4t-v2-large", _VERSION_2),
+        "seamless-m4t-large": Published("facebook/hf-seamless-m4t-large", _VERSION_1, _LARGE_TEXT),
+        "seamless-m4t-v2-large": Published(
+            "facebook/seamless-m4t-v2-large", _VERSION_2, _LARGE_TEXT
+        ),
     },
     decoder=Decoder(
         text.DecoderConfig, text.text_decoder, SeamlessTranscriber, is_in=text.holds_decoder

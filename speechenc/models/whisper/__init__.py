@@ -14,13 +14,28 @@ _SIZES = {
     ("large-v3", "large-v3-turbo"): Config(32, 1280, 20, 5120, bands=128),
 }
 
+
+def _decoder(size: str, encoder: Config) -> DecoderConfig:
+    is_multilingual, extra_languages = not size.endswith(".en"), int("v3" in size)
+    end, layers = 50256 + is_multilingual, 4 if "turbo" in size else encoder.layers
+    return DecoderConfig(
+        *(layers, encoder.width, encoder.heads, encoder.hidden),
+        vocabulary=end + 1608 + extra_languages,
+        positions=448,
+        start_token=end + 1,
+        end_token=end,
+        no_timestamps_token=end + 106 + extra_languages,
+        multilingual=is_multilingual,
+    )
+
+
 FAMILY = Family(
     "whisper",
     Config,
     Whisper,
     dialects=(TRANSCRIBE_CPP, CHECKPOINT, WHISPER_CPP),
     catalogue={
-        f"whisper-{size}": Published(f"openai/whisper-{size}", config)
+        f"whisper-{size}": Published(f"openai/whisper-{size}", config, _decoder(size, config))
         for sizes, config in _SIZES.items()
         for size in sizes
     },
