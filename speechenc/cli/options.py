@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from speechenc.audio import RawEncoding
+from speechenc.engines.threads import Wait, configure_process
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import Attention
 
@@ -34,6 +35,14 @@ def _corpus(help: str, *names: str, **settings: Any) -> Any:
 
 def _running(*names: str, **settings: Any) -> Any:
     return Option(*names, **settings, rich_help_panel="Running")
+
+
+CpuMask = Annotated[
+    str | None, _running(metavar="CPUS", help="Run only on these processors: 0-3,8 or 0xF.")
+]
+Waiting = Annotated[
+    Wait | None, _running(help="How idle threads wait.", show_default="spin briefly, then sleep")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,14 +100,23 @@ class AudioRun:
     ] = None
     scheduler: Annotated[str | None, _corpus("Run on this Dask cluster.", metavar="ADDRESS")] = None
     device: Annotated[
-        str, _running("-d", "--device", metavar="NAME", help="auto, cpu, or a GPU's name.")
+        str,
+        _running(
+            "-d", "--device", metavar="NAME", help="auto, one of `devices`, or rpc:HOST:PORT."
+        ),
     ] = "auto"
     threads: Annotated[
         list[str] | None,
         _running(
-            "-t", "--threads", metavar="N", help="CPU threads.", show_default="the usable cores"
+            "-t",
+            "--threads",
+            metavar="[BACKEND=]N",
+            help="Threads; repeat it per backend.",
+            show_default="the usable cores",
         ),
     ] = None
+    cpu_mask: CpuMask = None
+    wait: Waiting = None
     timing: Annotated[
         bool, _running("--timing", help="Print the time per stage on standard error.")
     ] = False
@@ -111,6 +129,7 @@ def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
     own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
 
     def wrapper(**values: Any) -> int:
+        configure_process(values["cpu_mask"], values["wait"])
         return command(AudioRun(**{name: values.pop(name) for name in shared}), **values)
 
     parameters = [*own[1:], *shared.values()]
@@ -127,12 +146,3 @@ def shard_numbers(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
-def cpu_threads(settings: list[str] | None) -> int | None:
-    """The last of `N` or `cpu=N`."""
-    count = None
-    for setting in settings or ():
-        number = setting.lower().removeprefix("cpu=")
-        if not number.isdecimal():
-            raise UsageError(f"-t takes N or cpu=N, not {setting!r}")
-        count = int(number)
-    return count

@@ -12,8 +12,9 @@ from typing import Any
 from speechenc.audio.blocks import name_of
 from speechenc.audio.pipes import is_pipe
 from speechenc.cli.messages import note, print_error, printable, show_notes
-from speechenc.cli.options import AudioRun, cpu_threads, shard_numbers
+from speechenc.cli.options import AudioRun, shard_numbers
 from speechenc.cli.progress import CorpusBar, ProgressBar, clock
+from speechenc.engines.threads import parse_threads
 from speechenc.errors import UsageError
 from speechenc.tasks.corpus.recipe import Outcome
 from speechenc.tasks.corpus.run import CorpusRun, Observer
@@ -81,7 +82,7 @@ class Run(Observer):
 
     def __call__(self, also_reads: Sequence[Path] = ()) -> int:
         options, plan = self._options, self.corpus.plan
-        placement = {"device": options.device, "threads": cpu_threads(options.threads)}
+        placement = {"device": options.device, "threads": parse_threads(options.threads)}
         try:
             summary = self.corpus(
                 placement, self, also_reads, [options.plot] if options.plot else []
@@ -168,11 +169,13 @@ def _timing_report(models: Sequence[Model], summary: Summary) -> str:
     engine, threads = models[0].engine, sum(model.engine.threads for model in models)
     where = f"{engine.device.name}, {threads} threads, {engine.path} kernels"
     seconds = sum((Counter(model.stopwatch.seconds) for model in models), Counter[str]())
+    fallbacks = ", ".join(sorted({name for model in models for name in model.engine.fallbacks}))
     audio = summary.duration
     speed = f"{audio:.2f} s of audio at {audio / summary.seconds:.0f}x real time"
     return "\n".join(
         [
             f"{models[0].name} on {where}" + f", {len(models)} workers" * (len(models) > 1),
+            *([f"fell back to the CPU: {fallbacks}"] if fallbacks else []),
             *(
                 f"{stage:<10}{1000 * seconds[stage]:9.1f} ms"
                 for stage in _STAGES

@@ -92,7 +92,7 @@ class Lowering:
         for group, weights in enumerate(self._weights.matrix(matrix)):
             rows = x if matrix.groups == 1 else shaping.columns(x, group * width, width)
             rows = rows if table is None else shaping.lookup(rows, table)
-            results.append(self._make(ggml.ggml_mul_mat, weights, rows))
+            results.append(shaping.product(weights, rows))
         return shaping.concatenate(results, axis=0)
 
     def _weighted_sum(self, x: Node, table: Indices, weights: Floats) -> Node:
@@ -114,7 +114,7 @@ class Lowering:
         chosen = make(ggml.ggml_sub, reaches, passes)
         chosen = make(ggml.ggml_add, chosen, make(ggml.ggml_scale, x, 0.0))  # Hands a NaN on.
         chosen = make(ggml.ggml_reshape_2d, chosen, count * width, rows)
-        return make(ggml.ggml_mul_mat, self._weights.array(step.table.columns), chosen)
+        return self._shaping.product(self._weights.array(step.table.columns), chosen)
 
     def _normalise_segments(self, x: Node, tensor: Tensor, step: steps.NormaliseSegments) -> Node:
         make, shaping, width = self._make, self._shaping, tensor.width

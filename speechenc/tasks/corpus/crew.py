@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from speechenc.engines.devices import find_device
-from speechenc.engines.threads import default_threads
+from speechenc.engines.scheduler import thread_counts
 from speechenc.tasks.corpus.recipe import Outcome, Recipe
 from speechenc.tasks.jobs import Job
 from speechenc.tasks.model import Model
@@ -49,14 +49,16 @@ class Drafts:
 
 def divided(placement: Placement, workers: int | None, inputs: int) -> list[Placement]:
     """One for each worker, with its share of the threads."""
-    if workers is None:
-        workers = min(_MOST_WORKERS, inputs // _INPUTS_PER_WORKER)
-        if workers > 1 and not find_device(placement["device"]).is_cpu:
-            workers = 1  # Each would copy the weights to the device.
-    threads = default_threads() if placement["threads"] is None else placement["threads"]
-    if (workers := min(workers, threads, inputs)) < 2:
+    device = find_device(placement["device"])
+    if workers is None:  # Off the CPU, each would have its own copy of the weights.
+        workers = min(_MOST_WORKERS, inputs // _INPUTS_PER_WORKER) if device.is_cpu else 1
+    counts = thread_counts(device.backend, placement["threads"])
+    if (workers := min(workers, *counts.values(), inputs)) < 2:
         return [placement]
-    return [placement | {"threads": (threads + number) // workers} for number in range(workers)]
+    return [
+        placement | {"threads": {name: (count + n) // workers for name, count in counts.items()}}
+        for n in range(workers)
+    ]
 
 
 def harvested(

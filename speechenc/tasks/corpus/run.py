@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from speechenc.audio.speech import Reading
+from speechenc.engines.threads import Threads
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import DEFAULT_MODEL, DEFAULT_TRANSCRIBER
 from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, Placement, divided
@@ -246,7 +247,7 @@ def run_corpus(
     scheduler: str | None = None,
     overwrite: bool = False,
     device: str = "auto",
-    threads: int | None = None,
+    threads: Threads = None,
     **options: Any,
 ) -> Summary:
     """Do what the command `task` does. `options` are those of the `Model` method of that name.
