@@ -1,17 +1,16 @@
 """Between text and token numbers, with the vocabulary of a GGUF."""
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-import tokenizers
-from tokenizers import decoders, pre_tokenizers
-
 from speechenc.models.writing import may_part
 from speechenc.store.cursor import Cursor
 from speechenc.store.model_file import ModelFile
-from speechenc.store.vocabulary import TOKENS
+from speechenc.store.ranked_tokens import ranked_vocabulary
+from speechenc.store.vocabulary import MERGES, TOKEN_TYPES, TOKENS
 
 _SILENT_TYPES = (2, 3, 5)
 """Unknown, control and unused."""
@@ -19,16 +18,21 @@ _SPECIAL = re.compile(
     r"<\|.+\|>|</?s>|<(?:unk|pad|asr_text)>|<<ST_\d+>>|\[PAD\d+\]|__[a-z]{3}(?:_[A-Z][a-z]{3})?__"
 )
 """Many files have no token types, or call Whisper's times and NLLB's languages ordinary."""
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+_EVERY_BYTE = [bytes([byte]) for byte in range(256)]
+_BYTE_OF = dict(zip(ranked_vocabulary(_EVERY_BYTE, (), ())[TOKENS], _EVERY_BYTE, strict=True))
+"""By the character that stands for it in a byte-level vocabulary."""
+_GPT2_SPLIT = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _SPLITS = {
-    "gpt2": None,
+    "gpt2": _GPT2_SPLIT,
     "qwen2": _SPLIT % "",
     "granite": _SPLIT % "{1,3}",
     # llama.cpp's names for the same patterns.
-    "gpt-2": None,
+    "gpt-2": _GPT2_SPLIT,
     "dbrx": _SPLIT % "{1,3}",
 }
 
@@ -38,16 +42,11 @@ class Tokenizer:
         """`pre` names the split pattern of a byte-level vocabulary, for a file that does not."""
         self._file = file
         self._tokens = self._list(TOKENS, str) if TOKENS in file.metadata else _tokens_beside(file)
-        self._types = self._list("tokenizer.ggml.token_type", int)
+        self._types = self._list(TOKEN_TYPES, int)
         kind = file.metadata.get("tokenizer.ggml.model", "gpt2" if pre else "bpe")
         self._is_byte_level = str(kind) == "gpt2"
         named = str(file.metadata.get("tokenizer.ggml.pre", "default"))
         self._pre = (pre or "gpt2") if named == "default" else named
-        self._decoder = (
-            decoders.ByteLevel()
-            if self._is_byte_level
-            else decoders.Sequence([decoders.Replace("\u2581", " "), decoders.ByteFallback()])
-        )
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -56,7 +55,7 @@ class Tokenizer:
         return self._numbers.get(token)
 
     def token(self, number: int) -> str:
-        """As the vocabulary spells it. Some models have more logits than tokens: those are empty."""
+        """As the vocabulary spells it. A logit beyond the last token has an empty one."""
         return self._tokens[number] if 0 <= number < len(self) else ""
 
     def is_special(self, number: int) -> bool:
@@ -65,7 +64,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int], special: bool = False) -> str:
         """Special tokens are left out unless `special` is set."""
-        text = self._text(ids, special)
+        text = b"".join(self._bytes(number, special) for number in ids).decode("utf-8", "replace")
         return text if self._is_byte_level else text.removeprefix(" ")
 
     def encode(self, text: str) -> list[int]:
@@ -98,19 +97,23 @@ class Tokenizer:
 
     def _whole_characters(self, ids: Iterable[int]) -> Iterator[tuple[str, int]]:
         """The shortest runs of tokens that end where a character does: their text and length."""
-        run: list[int] = []
+        decoder, text, count = codecs.getincrementaldecoder("utf-8")("replace"), "", 0
         for number in ids:
-            run.append(number)
-            if not (text := self._text(run)).endswith("\ufffd"):
-                yield text, len(run)
-                run = []
-        if run:
-            yield self._text(run), len(run)
+            text, count = text + decoder.decode(self._bytes(number)), count + 1
+            unfinished, _ = decoder.getstate()
+            if not unfinished:
+                yield text, count
+                text, count = "", 0
+        if count:
+            yield text + decoder.decode(b"", final=True), count
 
-    def _text(self, ids: Iterable[int], special: bool = False) -> str:
-        tokens = [self.token(number) for number in ids if special or not self.is_special(number)]
-        text: str = self._decoder.decode([token for token in tokens if token])
-        return text
+    def _bytes(self, number: int, special: bool = False) -> bytes:
+        token = self.token(number) if special or not self.is_special(number) else ""
+        if self._is_byte_level:
+            return b"".join(_BYTE_OF.get(each) or each.encode() for each in token)
+        if byte := _BYTE_TOKEN.fullmatch(token):
+            return bytes.fromhex(byte[1])
+        return token.replace("\u2581", " ").encode()
 
     def _list(self, key: str, kind: type) -> list[Any]:
         value = self._file.metadata.get(key, [])
@@ -124,8 +127,8 @@ class Tokenizer:
         return {token: number for number, token in enumerate(self._tokens) if token}
 
     @cached_property
-    def _encoder(self) -> tokenizers.Tokenizer:
-        listed = self._list("tokenizer.ggml.merges", str)
+    def _encoder(self) -> Any:
+        listed = self._list(MERGES, str)
         if not self._is_byte_level or not listed:
             raise self._file.error("its vocabulary has no byte-level merges, so it takes no text")
         if self._pre not in _SPLITS:
@@ -137,14 +140,26 @@ class Tokenizer:
             for left, _, right in (merge.partition(" ") for merge in listed)
             if left in numbers and right in numbers and left + right in numbers
         ]
-        encoder = tokenizers.Tokenizer(tokenizers.models.BPE(numbers, merges))
-        pattern = _SPLITS[self._pre]
-        steps = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")] if pattern else []
-        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pattern)
-        encoder.pre_tokenizer = pre_tokenizers.Sequence([*steps, to_bytes])
-        if self._pre == "qwen2":
-            encoder.normalizer = tokenizers.normalizers.NFC()
-        return encoder
+        return _byte_pair_encoder(numbers, merges, _SPLITS[self._pre], self._pre == "qwen2")
+
+
+def _byte_pair_encoder(
+    numbers: dict[str, int], merges: list[tuple[str, str]], pattern: str, composes: bool
+) -> Any:
+    import tokenizers
+
+    library: Any = tokenizers
+    # From version 1.0, the model maps the bytes itself, and a tokenizer must be compiled.
+    is_compiled = hasattr(library.Tokenizer, "compile")
+    options = {"byte_level": True} if is_compiled else {}
+    encoder = library.Tokenizer(library.models.BPE(numbers, merges, **options))
+    steps = [library.pre_tokenizers.Split(library.Regex(pattern), "isolated")]
+    if not is_compiled:
+        steps.append(library.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
+    encoder.pre_tokenizer = library.pre_tokenizers.Sequence(steps)
+    if composes:
+        encoder.normalizer = library.normalizers.NFC()
+    return encoder.compile() if is_compiled else encoder
 
 
 def _tokens_beside(file: ModelFile) -> list[str]:
