@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from math import inf
 
 import numpy as np
@@ -22,6 +23,8 @@ _SLOWEST_SPEECH = 4
 """Columns a second. A segment with no word times and fewer than this is mostly silence."""
 _BRIEFEST = 0.04
 """Seconds: a frame of film."""
+_FLICKER = 0.3
+"""Seconds. A shorter gap between cues is closed."""
 _MOST_WAITING = 200
 """Units of an unfinished sentence."""
 _CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
@@ -121,9 +124,10 @@ def _break_cost(before: _Unit, after: _Unit) -> float:
     elif after.opens_segment:
         cost = 1.5
     elif not after.is_spaced:
-        cost = 2.5 if _PARTICLE.match(before.text[-1] + after.text[0]) else 4
+        cost = 2.5 if _PARTICLE.match(before.text[-1] + after.text[0]) else 5
     else:  # Short words, such as articles and titles, tend to belong with the next.
         cost = 3 if before.width <= 3 or before.text.endswith(".") else 2.5
+        cost -= 0.25 * (after.width <= 3 < before.width)
     return cost * (1 - min(max(after.start - before.end - 0.1, 0) / 0.5, 1))
 
 
@@ -151,20 +155,24 @@ def _lines(units: Sequence[_Unit], width: int) -> tuple[str, ...]:
 def _divided(units: list[_Unit], width: int, line_count: int) -> list[list[_Unit]]:
     """The cheapest way to make cues of a sentence: few, even, and broken where it breaks."""
     best = [(0.0, 0)] + [(inf, 0)] * len(units)
+    breaks = [0, *starmap(_break_cost, pairwise(units))]
+    edges = [0, *accumulate(unit.is_spaced + unit.width for unit in units)]
     for start, first in enumerate(units):
-        cost = best[start][0] + 1 + (_break_cost(units[start - 1], first) if start else 0)
-        lines, used, total = 0, width, 0
+        lines, line_start = 1, start
         for stop, unit in enumerate(units[start:], start + 1):
-            used += unit.is_spaced + unit.width
-            if used > width:
-                lines, used = lines + 1, unit.width
-            total += unit.is_spaced + unit.width
-            if stop > start + 1 and (lines > line_count or unit.end - first.start > LONGEST):
-                break
+            if stop > start + 1:
+                if edges[stop] - edges[line_start] - units[line_start].is_spaced > width:
+                    lines, line_start = lines + 1, stop - 1
+                if lines > line_count or unit.end - first.start > LONGEST:
+                    break
             due = units[stop].start if stop < len(units) else unit.end + SHORTEST / 2
             hurry = max(0, 1 - (due - first.start) / SHORTEST)
-            room = max(0, 1 - total / (width * line_count))
-            best[stop] = min(best[stop], (cost + 8 * hurry + 2 * room**2, start))
+            room = max(0, 1 - (edges[stop] - edges[start]) / (width * line_count))
+            cost = 1 + 2 * breaks[start] + 8 * hurry + 2 * room**2
+            if lines > 1:  # The best of the places where its last line could begin.
+                earliest = bisect_left(edges, edges[stop] - width - unit.is_spaced)
+                cost += 1.5 * min(breaks[max(earliest, start + 1) : line_start + 1], default=0)
+            best[stop] = min(best[stop], (best[start][0] + cost, start))
     groups, stop = [], len(units)
     while stop:
         groups.append(units[best[stop][1] : stop])
@@ -200,7 +208,8 @@ def cues(segments: Iterable[Segment], width: int, line_count: int) -> Iterator[C
     def shown(due: float) -> Cue:
         start = max(waiting[0].start, free_from)
         reading = max(SHORTEST, columns(_text(waiting)) / _READING_SPEED)
-        end = min(max(waiting[-1].end, start + reading), start + LONGEST, due)
+        end = max(waiting[-1].end, start + reading)
+        end = min(due if due - end < _FLICKER else end, start + LONGEST)
         return Cue(start, max(end, start + _BRIEFEST), _lines(waiting, width))
 
     for group in _groups(_units(segments, width), width, line_count):
