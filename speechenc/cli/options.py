@@ -144,5 +144,3 @@ def shard_numbers(text: str) -> tuple[int, int]:
     if not (index.isdecimal() and count.isdecimal()):
         raise UsageError(f"--shard takes I/N, such as 0/8, not {text!r}")
     return int(index), int(count)
-
-

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from speechenc.engines.devices import find_device
-from speechenc.engines.scheduler import thread_counts
+from speechenc.engines.engine import thread_counts
 from speechenc.tasks.corpus.recipe import Outcome, Recipe
 from speechenc.tasks.jobs import Job
 from speechenc.tasks.model import Model
