@@ -26,7 +26,7 @@ from speechenc.tasks.results import Embeddings
 from speechenc.tasks.stopwatch import Stopwatch
 
 _PASS_SECONDS = 16
-"""Of audio from several inputs. A longer pass is no faster for each second."""
+"""Of audio from several inputs. Twice as much gains little, and needs more memory."""
 
 
 @dataclass(frozen=True)
