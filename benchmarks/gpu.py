@@ -27,8 +27,9 @@ MODELS = [
 
 
 def check_parity(device):
-    # Left to itself, cuBLAS multiplies float32 with 10-bit mantissas.
-    environment = os.environ | {"SPEECHENC_TEST_DEVICES": device, "NVIDIA_TF32_OVERRIDE": "0"}
+    # Left to themselves, CUDA and Vulkan multiply float32 with 10-bit mantissas.
+    exact = {"NVIDIA_TF32_OVERRIDE": "0", "GGML_VK_DISABLE_F16": "1"}
+    environment = os.environ | exact | {"SPEECHENC_TEST_DEVICES": device}
     tests = Path(__file__).parents[1] / "tests" / "backends" / "test_parity.py"
     return subprocess.call([sys.executable, "-m", "pytest", tests], env=environment) == 0
 

@@ -47,6 +47,7 @@ def faults(node):
             }
         case "mul_mat":
             rules["types"] = types[1] == F32.code
+            rules["Vulkan broadcasts only over heads"] = sources[0].ne[3] == sources[1].ne[3]
             rules["sums in 16 bits"] = result.op_params[0] == ggml.GGML_PREC_F32
         case "get_rows":
             rules["K-quant"] = not ggml.ggml_type_name(types[0]).lower().endswith(b"_k")

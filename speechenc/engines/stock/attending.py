@@ -92,6 +92,8 @@ class Attending:
         table = self._shaping.heads(
             self._shaping.lookup(table, rows[:, None]), 0, len(rows), 1, size
         )
+        if count > 1:  # Vulkan's products do not broadcast over the last axis.
+            table = self._make(ggml.ggml_repeat_4d, table, *table[0].ne[:3], count)
         scores = self._shaping.product(table, queries)
         row, head, segment = scores[0].nb[1:]
         shape, strides = (keys, length, heads, count), (row - FLOAT, head, segment)

@@ -18,7 +18,7 @@ from speechenc.tasks.bench.trial import Method, Trial, run_trial
 from speechenc.tasks.bench.workload import synthetic_speech
 
 # Relative errors. Those of 16 and 8 bits match the cosines that each type must reach, and that of
-# `f32` allows for CUDA, which multiplies it with 10-bit mantissas.
+# `f32` allows for GPUs, which multiply it with 10-bit mantissas.
 _MOST_DEVIATION = {"f32": 0.005, "f16": 0.014, "bf16": 0.045, "q8_0": 0.1}
 _MOST_AT_FEWER_BITS = 0.5
 _PREPARING_SECONDS = 1
