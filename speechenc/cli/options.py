@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from speechenc.audio import RawEncoding
+from speechenc.engines.threads import Wait, configure_process
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import Attention
 
@@ -28,8 +29,20 @@ def _audio(metavar: str, help: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Audio")
 
 
+def _corpus(help: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=help, **settings, show_default=False, rich_help_panel="Corpora")
+
+
 def _running(*names: str, **settings: Any) -> Any:
     return Option(*names, **settings, rich_help_panel="Running")
+
+
+CpuMask = Annotated[
+    str | None, _running(metavar="CPUS", help="Run only on these processors: 0-3,8 or 0xF.")
+]
+Waiting = Annotated[
+    Wait | None, _running(help="How idle threads wait.", show_default="spin briefly, then sleep")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +50,13 @@ class AudioRun:
     """The options of every command that takes audio."""
 
     inputs: Annotated[
-        list[str],
+        list[str] | None,
         Argument(
             metavar="INPUT...",
-            help="Audio or video files, or - for standard input.",
+            help="Audio or video files, folders of them, or - for standard input.",
             show_default=False,
         ),
-    ]
+    ] = None
     output: Annotated[
         str | None,
         Option(
@@ -71,15 +84,39 @@ class AudioRun:
     ] = None
     rate: Annotated[int | None, _audio("HZ", "The sample rate of --raw.")] = None
     channels: Annotated[int | None, _audio("N", "The channels of --raw (default 1).")] = None
+    manifest: Annotated[
+        str | None,
+        _corpus("The inputs: a list of paths, wav.scp, NeMo JSON lines or CSV.", metavar="FILE"),
+    ] = None
+    overwrite: Annotated[
+        bool, _corpus("Replace results of other inputs or settings, and edits.", "--overwrite")
+    ] = False
+    jobs: Annotated[
+        int | None,
+        _corpus("Workers, which share the weights and the threads.", "-j", "--jobs", metavar="N"),
+    ] = None
+    shard: Annotated[
+        str | None, _corpus("Take every Nth input, beginning with I, from 0.", metavar="I/N")
+    ] = None
+    scheduler: Annotated[str | None, _corpus("Run on this Dask cluster.", metavar="ADDRESS")] = None
     device: Annotated[
-        str, _running("-d", "--device", metavar="NAME", help="auto, cpu, or a GPU's name.")
+        str,
+        _running(
+            "-d", "--device", metavar="NAME", help="auto, one of `devices`, or rpc:HOST:PORT."
+        ),
     ] = "auto"
     threads: Annotated[
         list[str] | None,
         _running(
-            "-t", "--threads", metavar="N", help="CPU threads.", show_default="the usable cores"
+            "-t",
+            "--threads",
+            metavar="[BACKEND=]N",
+            help="Threads; repeat it per backend.",
+            show_default="the usable cores",
         ),
     ] = None
+    cpu_mask: CpuMask = None
+    wait: Waiting = None
     timing: Annotated[
         bool, _running("--timing", help="Print the time per stage on standard error.")
     ] = False
@@ -92,6 +129,7 @@ def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
     own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
 
     def wrapper(**values: Any) -> int:
+        configure_process(values["cpu_mask"], values["wait"])
         return command(AudioRun(**{name: values.pop(name) for name in shared}), **values)
 
     parameters = [*own[1:], *shared.values()]
@@ -101,12 +139,8 @@ def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
     return wrapper
 
 
-def cpu_threads(settings: list[str] | None) -> int | None:
-    """The last of `N` or `cpu=N`."""
-    count = None
-    for setting in settings or ():
-        number = setting.lower().removeprefix("cpu=")
-        if not number.isdecimal():
-            raise UsageError(f"-t takes N or cpu=N, not {setting!r}")
-        count = int(number)
-    return count
+def shard_numbers(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise UsageError(f"--shard takes I/N, such as 0/8, not {text!r}")
+    return int(index), int(count)

@@ -82,6 +82,10 @@ class Engine:
 
         return self._worker.call(in_turn)
 
+    def interrupt(self) -> None:
+        """Stop the job that is running, as Ctrl-C would on the thread that waits for it."""
+        self._worker.interrupt()
+
     def prepare(self, matrices: Sequence[Matrix], key: str | None = None) -> None:
         with self.device.turn():
             self._form.prepare(matrices, key)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
@@ -15,14 +15,19 @@ from speechenc.audio.blocks import Audio
 from speechenc.audio.speech import Reading, Speech, open_speech
 from speechenc.audio.windows import Window, Windowing, windows
 from speechenc.engines.engine import Engine
+from speechenc.engines.numpy_threads import serially
 from speechenc.engines.tensor import Tensor
 from speechenc.errors import AudioError, UsageError
 from speechenc.models.family import Layer
 from speechenc.models.registry import Network, blaming
 from speechenc.tasks.capacity import longest_pass
 from speechenc.tasks.layers import Selection
+from speechenc.tasks.packing import Packer
 from speechenc.tasks.results import Embeddings
 from speechenc.tasks.stopwatch import Stopwatch
+
+_PASS_SECONDS = 16
+"""Of audio from several inputs. A longer pass is no faster for each second."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class AudioOptions(TypedDict, total=False):
 class FramePipeline:
     def __init__(self, name: str, network: Network, engine: Engine, stopwatch: Stopwatch) -> None:
         self._name, self._network, self._engine, self._stopwatch = name, network, engine, stopwatch
-        self._encoder = network.encoder
+        self._encoder, self.packer = network.encoder, Packer()
 
     def __call__(
         self, audio: Audio, selection: Selection, **options: Unpack[AudioOptions]
@@ -70,7 +75,7 @@ class FramePipeline:
         reading.check_suits(audio)
         plan, longest = self._plan(chunk, selection)
 
-        def steps() -> Iterator[Step]:
+        def steps() -> Generator[Step, None, None]:
             with ExitStack() as stack:
                 with self._stopwatch.stage("audio"):
                     speech = stack.enter_context(open_speech(audio, reading))
@@ -82,7 +87,7 @@ class FramePipeline:
                         watch(step)
                     yield step
 
-        return steps()
+        return serially(steps())
 
     def _plan(self, chunk: float | None, selection: Selection) -> tuple[Windowing, float]:
         """The windows, and the most seconds that a recording may have."""
@@ -159,10 +164,15 @@ class FramePipeline:
                 found.update([next(states)])
             return [found[layer] for layer in layers]
 
+        def one_pass(clips: list[Floats]) -> list[list[Floats]]:
+            with self._stopwatch.stage("encoder"), blaming(self._network.file):
+                return self._engine.run(layers, forward, clips)
+
         # Overflow shows in the result, which is checked; NumPy need not warn of it as well.
         with self._stopwatch.stage("front end"), np.errstate(all="ignore"):
             features = self._encoder.features(samples)
         if layers == ("features",):
             return [features]
-        with self._stopwatch.stage("encoder"), blaming(self._network.file):
-            return self._engine.run(layers, forward, [features])[0]
+        share = 1 if self._encoder.pads else len(samples) / SAMPLE_RATE / _PASS_SECONDS
+        with self._stopwatch.stage("waiting"):
+            return self.packer(layers, one_pass, [features], share)[0]
