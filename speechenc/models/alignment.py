@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from speechenc.arrays import Floats, Indices
 
-BEHIND, AHEAD = 1024, 2048
+BEHIND, AHEAD = 1024, 6144
 """States of the band on each side of the best. The search is exact for labels that fit in it."""
 _BLOCK = 256
 """Frames between moves of the band."""

@@ -116,12 +116,14 @@ class Spelling:
             return best
 
         blank, space = best_of(""), best_of(" ")
-        wildcard = np.maximum(blank, -_WILDCARD_COST)
-        fixed = [blank, blank - _INSIDE_COST, np.maximum(blank, space), wildcard, space]
+        between = np.maximum(blank, space)
+        # If it paid for spaces, a word would gain by moving to wherever there are most of them.
+        wildcard = np.maximum(between, -_WILDCARD_COST)
+        fixed = [blank, blank - _INSIDE_COST, between, wildcard, space]
         return np.stack([*fixed, *map(best_of, self._letters)], axis=1)
 
-    def agreement(self, states: Indices, scores: Floats) -> float:
-        """From 0 to 1: how many letters a path hears, in unbroken runs.
+    def agreement(self, states: Indices, scores: Floats) -> tuple[Indices, Floats]:
+        """The state of each letter or space, and from 0 to 1 how well a path hears it in its run.
 
         Single letters would prove little, as any speech holds most of them somewhere.
         """
@@ -129,8 +131,8 @@ class Spelling:
         best, worst = np.full(len(is_symbol), -np.inf), np.zeros(len(is_symbol))
         np.maximum.at(best, states, scores)
         np.minimum.at(worst, states, scores)
-        symbols = np.flatnonzero(is_symbol)
+        symbols = np.flatnonzero(is_symbol).astype(np.int32)
         # For each symbol, what the frames from it to the next one cost.
         costs = np.add.reduceat(np.where(is_symbol, best, worst), symbols)
         costs[-1] = best[symbols[-1]]
-        return float(np.exp(np.minimum(costs, np.roll(costs, 1))).mean())
+        return symbols, np.exp(np.minimum(costs, np.roll(costs, 1))).astype(np.float32)

@@ -1,6 +1,7 @@
 """Word times for a known transcript."""
 
 import os
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from speechenc.arrays import Floats, Indices, Seconds
-from speechenc.errors import AudioError, UsageError
-from speechenc.models.alignment import best_path
+from speechenc.errors import AudioError
+from speechenc.models.alignment import AHEAD, best_path
 from speechenc.models.ctc import Alphabet, Word
 from speechenc.models.spelling import Spelling, spoken_length
 from speechenc.models.writing import ends_sentence
@@ -20,8 +21,14 @@ from speechenc.tasks.results import CtcTranscript, Segment
 
 LEAST_AGREEMENT = 0.35
 """Below this the text is not what is said."""
+_CHANCE_AGREEMENT, _CHANCE_SYMBOLS = 0.45, 25
+"""A text this short needs this much more if far more is said: something will sound like it."""
+_PASSAGE = 121
+"""Symbols over which agreement is averaged, to find where text and audio part."""
+_LONGEST_UNSPOKEN = AHEAD * 3 // 4
+"""States. What follows a longer passage might lie beyond the reach of the search."""
 _MOST_LOST = 30
-"""Words at the end, in the text and in the audio both, that have nothing to do with each other."""
+"""Words heard during a last passage that is not what is said."""
 _LETTER_SECONDS, _SLOWEST_LETTER_SECONDS = 0.07, 0.16
 _MOST_GROWTH = 0.5
 """Seconds that a word may gain on each side from letters that it does not spell, as `Mr.` does."""
@@ -31,13 +38,13 @@ def read_transcript(path: str | os.PathLike[str]) -> str:
     try:
         text = Path(path).read_text("utf-8-sig")
     except OSError as error:
-        raise UsageError(f"{path}: cannot read the transcript: {error.strerror}") from error
+        raise AudioError(f"{path}: cannot read the transcript: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: not UTF-8 text; save the transcript as UTF-8") from error
+        raise AudioError(f"{path}: not UTF-8 text; save the transcript as UTF-8") from error
     if "\0" in text:
-        raise UsageError(f"{path}: not plain text; save the transcript as UTF-8")
+        raise AudioError(f"{path}: not plain text; save the transcript as UTF-8")
     if not text.strip():
-        raise UsageError(f"{path}: the transcript is empty")
+        raise AudioError(f"{path}: the transcript is empty")
     return text
 
 
@@ -97,13 +104,33 @@ def _fault(
         return f"{len(written)} words cannot be said in {recording.duration:.1f} s"
     if not is_letter.any():
         return None if recording.heard else "no speech is heard"
-    if spelling.agreement(states, scores) < LEAST_AGREEMENT:
+    symbols, agreement = spelling.agreement(states, scores)
+    unwritten = max(0, 1 - len(symbols) / max(1, sum(len(w.word) + 1 for w in recording.heard)))
+    chance = _CHANCE_AGREEMENT * unwritten * min(1, _CHANCE_SYMBOLS / len(symbols))
+    lost = _lost_from(symbols, agreement, states, recording)
+    if lost and lost > symbols[0]:
+        first = spelling.owners[lost:][is_letter[lost:]][0]
+        return f"the transcript is not what is said from about {' '.join(written[first:][:8])!r}"
+    if lost or agreement.mean() < LEAST_AGREEMENT + chance:
         return "the transcript is not what is said"
-    frame = np.flatnonzero(is_letter[states])[-1]
-    rest = written[spelling.owners[states[frame]] + 1 :]
-    heard_after = _overlapping(recording.heard, np.concatenate(recording.times)[frame], np.inf)
-    if is_letter[states[frame] + 1 :].sum() > 4 * _MOST_LOST and len(heard_after) > _MOST_LOST:
-        return f"the transcript from {' '.join(rest[:6])!r} on is not what is said"
+    return None
+
+
+def _lost_from(
+    symbols: Indices, agreement: Floats, states: Indices, recording: _Recording
+) -> int | None:
+    """The first state of a passage that is not heard, if words after it may be misplaced."""
+    padded = np.pad(agreement, _PASSAGE // 2, "reflect")
+    is_lost = np.convolve(padded, np.ones(_PASSAGE), "valid") < LEAST_AGREEMENT * _PASSAGE
+    times = np.concatenate([*recording.times, [np.inf]])
+    for start, stop in np.flatnonzero(np.diff(is_lost, prepend=False, append=False)).reshape(-1, 2):
+        heard_after = _overlapping(
+            recording.heard, times[states.searchsorted(symbols[start])], np.inf
+        )
+        if symbols[stop - 1] - symbols[start] > _LONGEST_UNSPOKEN or (
+            stop == len(symbols) and len(heard_after) > _MOST_LOST
+        ):
+            return int(symbols[start])
     return None
 
 
@@ -129,7 +156,7 @@ def _overlapping(heard: list[Word], start: float, end: float) -> list[Word]:
 def _grown(found: dict[int, Word], heard: list[Word]) -> dict[int, Word]:
     """Each word takes the rest of the heard words that it lies in, unless a neighbour has some."""
     grown, previous_end = {}, -np.inf
-    starts = [word.start for word in found.values()][1:] + [np.inf]
+    starts = [*(word.start for word in found.values()), np.inf][1:]
     for (number, word), next_start in zip(found.items(), starts, strict=False):
         start, end = max(word.start, previous_end), word.end
         if around := _overlapping(heard, start, end):
@@ -205,16 +232,23 @@ def segments_of(words: Sequence[Word]) -> list[Segment]:
         if not groups or (
             word.start - groups[-1][-1].end >= PAUSE
             or word.end - groups[-1][0].start > LONGEST_SEGMENT
-            or (spoken_length(word.word) and _is_finished(groups[-1], word))
+            or (_may_open(word.word) and _is_finished(groups[-1], word))
         ):
             groups.append([])
         groups[-1].append(word)
     return [segment_of(group) for group in groups]
 
 
+def _may_open(word: str) -> bool:
+    """Punctuation that stands alone belongs to what came before, unless it opens something."""
+    return bool(spoken_length(word)) or unicodedata.category(word[0]) in ("Pi", "Ps")
+
+
 def _is_finished(sentence: list[Word], following: Word) -> bool:
     """A closing quote may stand alone after the full stop, as in French."""
     last = sentence[-1].word
+    if not spoken_length(last) and _may_open(last):
+        return False
     if not spoken_length(last) and len(sentence) > 1:
         last = f"{sentence[-2].word} {last}"
     return ends_sentence(last, following.word)

@@ -40,6 +40,8 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
 
     def settle(self, wishes: Wishes) -> Wishes:
         config = self.config
+        if config.vocabulary <= config.no_timestamps_token + 1:
+            raise self.file.error("its vocabulary has no timestamp tokens, which decoding needs")
         if wishes.translate and not config.multilingual:
             raise UsageError("an English-only model cannot honour --translate")
         if len(self._earlier_text(wishes)) > config.positions // 2:

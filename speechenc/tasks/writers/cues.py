@@ -140,7 +140,8 @@ def _lines(units: Sequence[_Unit], width: int) -> tuple[str, ...]:
     best: list[tuple[int, float, tuple[int, ...]]] = [(0, 0, (0,))]
     for stop in range(1, len(units) + 1):
         cost = _break_cost(units[stop - 1], units[stop]) if stop < len(units) else 0
-        options, used = [], 0
+        options: list[tuple[int, float, tuple[int, ...]]] = []
+        used = 0
         for start in reversed(range(stop)):
             used += units[start].width
             if used > width and options:
