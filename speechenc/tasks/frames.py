@@ -61,6 +61,16 @@ class AudioOptions(TypedDict, total=False):
     """Called after each window."""
 
 
+def split_options(
+    audio: Audio, options: AudioOptions
+) -> tuple[Reading, float | None, Callable[[Step], object] | None]:
+    """How to read the audio, checked; the window; and who watches."""
+    rest: dict[str, Any] = {**options}
+    chunk, watch, reading = rest.pop("chunk", None), rest.pop("watch", None), Reading(**rest)
+    reading.check_suits(audio)
+    return reading, chunk, watch
+
+
 class FramePipeline:
     def __init__(self, name: str, network: Network, engine: Engine, stopwatch: Stopwatch) -> None:
         self._name, self._network, self._engine, self._stopwatch = name, network, engine, stopwatch
@@ -70,9 +80,7 @@ class FramePipeline:
         self, audio: Audio, selection: Selection, **options: Unpack[AudioOptions]
     ) -> Iterator[Step]:
         """Wrong options raise at once; the audio is opened when the first step is asked for."""
-        rest: dict[str, Any] = {**options}
-        chunk, watch, reading = rest.pop("chunk", None), rest.pop("watch", None), Reading(**rest)
-        reading.check_suits(audio)
+        reading, chunk, watch = split_options(audio, options)
         plan, longest = self._plan(chunk, selection)
 
         def steps() -> Generator[Step, None, None]:
@@ -136,7 +144,7 @@ class FramePipeline:
         first = grid.frames_before(window.keep_from - window.start)
         keeps_all = window.is_last and not self._encoder.pads
         stop = None if keeps_all else grid.frames_before(window.keep_to - window.start)
-        layers = [values[first:stop] for values in self._run(window.samples, selection.layers)]
+        layers = [values[first:stop] for values in self.layers_of(window.samples, selection.layers)]
         for layer, values in zip(selection.layers, layers, strict=True):
             if not np.isfinite(values).all():
                 raise AudioError(
@@ -156,7 +164,9 @@ class FramePipeline:
             frame_rate=grid.rate,
         )
 
-    def _run(self, samples: Floats, layers: tuple[Layer, ...]) -> list[Floats]:
+    def layers_of(self, samples: Floats, layers: tuple[Layer, ...]) -> list[Floats]:
+        """In one pass, with any frames that the model pads them to."""
+
         def forward(x: Tensor) -> list[Tensor]:
             found: dict[Layer, Tensor] = {}
             states = self._encoder.forward(x)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio
 from speechenc.audio.pauses import Utterance, utterances
 from speechenc.audio.pipes import is_pipe
-from speechenc.audio.speech import Reading, Speech, open_speech
+from speechenc.audio.speech import Speech, open_speech
 from speechenc.engines.engine import Engine
 from speechenc.engines.numpy_threads import serially
 from speechenc.errors import AudioError, UsageError
@@ -25,7 +25,7 @@ from speechenc.models.family import Grid
 from speechenc.models.registry import Network, blaming
 from speechenc.models.transcriber import Recording, Segment, Wishes
 from speechenc.tasks.alignment import align_words, segments_of
-from speechenc.tasks.frames import AudioOptions, FramePipeline, Step
+from speechenc.tasks.frames import AudioOptions, FramePipeline, Step, split_options
 from speechenc.tasks.packing import Packer
 from speechenc.tasks.pairs import DecoderFile
 from speechenc.tasks.parts import MOST_STREAMS, Heard, Part, PartReader
@@ -60,9 +60,7 @@ class Transcription:
         self, audio: Audio, wishes: Wishes, aligner: Aligner | None, **options: Unpack[AudioOptions]
     ) -> Iterator[Transcript]:
         """Wrong options raise at once; the audio is opened when the first piece is asked for."""
-        rest: dict[str, Any] = {**options}
-        chunk, watch, reading = rest.pop("chunk", None), rest.pop("watch", None), Reading(**rest)
-        reading.check_suits(audio)
+        reading, chunk, watch = split_options(audio, options)
         wishes = self.reader.transcriber.settle(wishes)
         trained = self.reader.transcriber.longest
         if chunk and not 1 <= chunk <= trained:
@@ -167,7 +165,7 @@ def load_transcription(
 
     def encode(samples: Floats) -> Floats:
         long_enough = np.pad(samples, (0, max(0, encoder.shortest - len(samples))))
-        return frames._run(long_enough, ("output",))[0]
+        return frames.layers_of(long_enough, ("output",))[0]
 
     reader = PartReader(transcriber, encode, stopwatch)
     return Transcription(name, reader, encoder.grid("output"), stopwatch, frames.packer)

@@ -149,7 +149,7 @@ def test_decoders_with_cross_attention_on_random_weights(checkpoint, name, kerne
     with speechenc.load(f"{checkpoint(name)}:f32") as model:
         transcriber, features = model._transcription.reader.transcriber, reference.features(samples)
         prompt = [transcriber.config.start_token, 4]
-        frames = model._frames._run(samples, ("output",))[0]
+        frames = model._frames.layers_of(samples, ("output",))[0]
         with transcriber.streams(1, 14, [frames]) as streams:
             (found,) = search(streams, [Request(transcriber.network.embed(prompt), 12)], ())
     tokens = torch.tensor([[*prompt, *found.tokens[:-1]]])
