@@ -1,8 +1,9 @@
 """Downloads from the Hugging Face hub, into the cache that its other clients share."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from speechenc.errors import ModelError, OutputError
 from speechenc.store.checkpoint import ADAPTER_FILE, WEIGHT_FILES, read_settings, shard_names
@@ -57,22 +58,30 @@ def download_file(repository: str, name: str) -> Path:
 
 def download_checkpoint(repository: str, wanted: Callable[[ModelFile], tuple[str, ...]]) -> Path:
     """Fetch the settings, and then only the weights with the prefixes that `wanted` asks for."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
-    def fetch(*patterns: str) -> Path:
-        with _explained(repository):
-            return Path(
-                snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns="*/*")
+    class Unseen(tqdm):
+        """The settings would leave three bars behind for a few kilobytes."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    small = ["*.json", "merges.txt", "*.jinja", "sentencepiece.bpe.model", ADAPTER_FILE]
+    with _explained(repository):
+        folder = Path(
+            snapshot_download(
+                repository, allow_patterns=small, ignore_patterns="*/*", tqdm_class=Unseen
             )
-
-    folder = fetch("*.json", "merges.txt", "*.jinja", "sentencepiece.bpe.model", ADAPTER_FILE)
+        )
     if not (folder / "config.json").exists():
         raise ModelError(
             f"{repository}: not a checkpoint; name a file, as in {repository}/FILE.gguf"
         )
     prefixes = wanted(read_settings(folder))
     for name in WEIGHT_FILES:
-        names = shard_names(folder / f"{name}.index.json", prefixes) or [name]
-        if (fetch(*names) / names[0]).exists():
+        with _explained(repository), suppress(errors.RemoteEntryNotFoundError):
+            for part in shard_names(folder / f"{name}.index.json", prefixes) or [name]:
+                hf_hub_download(repository, part, revision=folder.name)
             break
     return folder

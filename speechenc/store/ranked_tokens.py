@@ -11,7 +11,7 @@ _HIDDEN = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintabl
 _STAND_INS = {byte: 256 + number for number, byte in enumerate(_HIDDEN)}
 
 
-def _spelled(token: bytes) -> str:
+def spelled(token: bytes) -> str:
     return token.decode("latin-1").translate(_STAND_INS)
 
 
@@ -38,9 +38,9 @@ def ranked_vocabulary(
     ranks = ranks_of(tokens)
     halves = (pieces(token, ranks, fewest=2) for token in tokens)
     return {
-        TOKENS: [*map(_spelled, tokens), *controls, *added],
+        TOKENS: [*map(spelled, tokens), *controls, *added],
         TOKEN_TYPES: (
             [NORMAL] * len(tokens) + [CONTROL] * len(controls) + [USER_DEFINED] * len(added)
         ),
-        MERGES: [" ".join(map(_spelled, pair)) for pair in halves if len(pair) == 2],
+        MERGES: [" ".join(map(spelled, pair)) for pair in halves if len(pair) == 2],
     }

@@ -8,6 +8,7 @@ from speechenc.files import cache_folder, cached, fingerprint
 from speechenc.models.registry import CATALOGUE
 from speechenc.store.containers import read_model
 from speechenc.store.model_file import ModelFile
+from speechenc.store.ranked_tokens import spelled
 from speechenc.store.vocabulary import TOKENS
 from speechenc.tasks.naming import RandomWeights
 from speechenc.tasks.sources import FORMAT_VERSION, entry_stem
@@ -23,9 +24,7 @@ _log = logging.getLogger("speechenc")
 
 def _vocabulary(size: int) -> dict[str, Any]:
     """Enough to spell any family's prompt; every other token is a word such as `w412`."""
-    from tokenizers.pre_tokenizers import ByteLevel
-
-    tokens = [*sorted(ByteLevel.alphabet()), f"{_SPACE}w", *_IN_PROMPTS.split()]
+    tokens = [*spelled(bytes(range(256))), f"{_SPACE}w", *_IN_PROMPTS.split()]
     tokens += [f"{_SPACE}w{number}" for number in range(len(tokens), size)]
     return {
         TOKENS: tokens,
