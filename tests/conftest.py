@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,9 @@ from tests.helpers import STORED, Outcome
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
