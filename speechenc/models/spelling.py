@@ -48,7 +48,7 @@ def spoken_length(word: str) -> int:
     """Roughly how many letters it takes to say. Punctuation alone takes none."""
     return sum(
         5 if _is_read_out(each) else (3 if unicodedata.east_asian_width(each) == "W" else 1)
-        for each in word
+        for each in unicodedata.normalize("NFC", word)
         if _is_read_out(each) or _is_letter(each)
     )
 

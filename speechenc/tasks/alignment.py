@@ -1,7 +1,6 @@
 """Word times for a known transcript."""
 
 import os
-import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from speechenc.errors import AudioError
 from speechenc.models.alignment import AHEAD, best_path
 from speechenc.models.ctc import Alphabet, Word
 from speechenc.models.spelling import Spelling, spoken_length
-from speechenc.models.writing import ends_sentence
+from speechenc.models.writing import ends_sentence, opens
 from speechenc.tasks.ctc import LONGEST_SEGMENT, PAUSE, segment_of
 from speechenc.tasks.results import CtcTranscript, Segment
 
@@ -241,7 +240,7 @@ def segments_of(words: Sequence[Word]) -> list[Segment]:
 
 def _may_open(word: str) -> bool:
     """Punctuation that stands alone belongs to what came before, unless it opens something."""
-    return bool(spoken_length(word)) or unicodedata.category(word[0]) in ("Pi", "Ps")
+    return bool(spoken_length(word)) or opens(word[0])
 
 
 def _is_finished(sentence: list[Word], following: Word) -> bool:
