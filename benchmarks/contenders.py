@@ -84,11 +84,19 @@ def onnx_runtime(kind, setup):
     def export(path):
         warnings.simplefilter("ignore")
         example = reference.features(np.random.default_rng(0).random(48000, np.float32))
-        axes = [dict.fromkeys(range(1, example.ndim), torch.export.Dim.AUTO)]
-        program = torch.onnx.export(
-            reference.eval(), (example,), input_names=["x"], dynamic_shapes=axes, verbose=False
+        export = partial(
+            torch.onnx.export,
+            reference.eval(),
+            (example,),
+            str(path),
+            input_names=["x"],
+            verbose=False,
         )
-        program.save(path)
+        axes = range(1, example.ndim)
+        try:
+            export(dynamic_shapes=[dict.fromkeys(axes, torch.export.Dim.AUTO)])
+        except torch.onnx.OnnxExporterError:  # Only the older exporter takes the conformers.
+            export(dynamic_axes={"x": {axis: f"axis{axis}" for axis in axes}}, dynamo=False)
 
     path = setup.made("f32.onnx", export)
     if kind == "int8":  # Its 8-bit convolutions are slower than its float ones.

@@ -5,6 +5,8 @@ import itertools
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -305,3 +307,22 @@ def test_a_result_stays_the_same_as_the_team_changes(small_gguf, monkeypatch):
         first, *others = (model.encode(SAMPLE).embeddings for _ in range(4))
     assert next(counts, None) is None
     np.testing.assert_equal(others, [first] * 3)
+
+
+def test_kernels_link_in_an_address_space_that_large_files_have_spread_out():
+    script = """
+import mmap, numpy as np
+from speechenc.engines import ops
+from speechenc.engines.engine import Engine
+engine, held = Engine("cpu", 1), []
+for depth in range(1, 25):
+    held.append(mmap.mmap(-1, 2**32, prot=0, flags=mmap.MAP_PRIVATE))
+    held += [mmap.mmap(-1, 4096) for _ in range(300)]
+    del held[-1 - depth % 3]
+    def forward(x):
+        for _ in range(depth):
+            x = ops.tanh(x)
+        return [x]
+    engine.run(depth, forward, [np.ones((2, 8), np.float32)])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
