@@ -314,15 +314,22 @@ def test_kernels_link_in_an_address_space_that_large_files_have_spread_out():
 import mmap, numpy as np
 from speechenc.engines import ops
 from speechenc.engines.engine import Engine
+
+def mapped(size):
+    held.append(np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_READ), np.uint8))
+    return held[-1].ctypes.data
+
+def forward(x):
+    for _ in range(depth):
+        x = ops.tanh(x)
+    return [x]
+
 engine, held = Engine("cpu", 1), []
-for depth in range(1, 25):
-    held.append(mmap.mmap(-1, 2**32, prot=0, flags=mmap.MAP_PRIVATE))
-    held += [mmap.mmap(-1, 4096) for _ in range(300)]
-    del held[-1 - depth % 3]
-    def forward(x):
-        for _ in range(depth):
-            x = ops.tanh(x)
-        return [x]
+for depth in range(20, 24):
     engine.run(depth, forward, [np.ones((2, 8), np.float32)])
+    first, _, far = len(held), [mapped(4096) for _ in range(9)], mapped(2**32)
+    while mapped(4096) > far and len(held) < 30000:
+        pass
+    del held[first + 1 : first + 8 : 2]  # Gaps that hold a kernel's constants, but not its code.
 """
     subprocess.run([sys.executable, "-c", script], check=True)
