@@ -150,6 +150,6 @@ def runs(contender, model, task):
         return model.startswith(("moonshine", "whisper", "granite", "qwen3"))
     if tool == "faster-whisper":
         return model.startswith("whisper") and (task != "encode" or "batched" not in contender)
-    if tool == "onnxruntime":  # The other families' code fixes the length when it is exported.
-        return task == "encode" and model.startswith(("moonshine", "wav2vec2", "whisper", "w2v"))
+    if tool == "onnxruntime":  # Exports of these two only run at the length they were made for.
+        return task == "encode" and not model.startswith(("granite", "qwen3"))
     return tool == "speechenc" or task == "encode"
