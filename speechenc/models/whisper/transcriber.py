@@ -24,6 +24,10 @@ from speechenc.models.whisper.word_times import token_frames
 _TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 _LEAST_MEAN_SCORE, _MOST_COMPRESSION, _NO_SPEECH = -1.0, 2.4, 0.6
 
+_ATTENTION_LEAD = 0.06
+"""Seconds. Attention turns to a word while a CTC model still hears the last letter of the one
+before; this much later lies the middle of the gap between them."""
+
 
 class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
     honours = ("language", "translate", "prompt")
@@ -173,7 +177,11 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
             (queries[layer][:, head * size :][:, :size], keys[layer][:, head * size :][:, :size])
             for layer, head in heads
         )
-        edges = (token_frames(pairs, len(task)) * STEP).tolist()
+        edges = (
+            (token_frames(pairs, len(task)) * STEP + _ATTENTION_LEAD)
+            .clip(max=clip.seconds)
+            .tolist()
+        )
         return list(pairwise(edges))
 
     def _words(
