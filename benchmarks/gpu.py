@@ -22,7 +22,7 @@ from reference.corpus import COSINE, cosines
 
 MODELS = [
     *("moonshine-tiny", "whisper-base", "wav2vec2-base-960h"),
-    *("qwen3-asr-0.6b", "granite-4.0-1b-speech", "w2v-bert-2.0"),
+    *("qwen3-asr-0.6b", "granite-speech-4.1-2b", "w2v-bert-2.0"),
 ]
 
 
