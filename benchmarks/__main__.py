@@ -1,0 +1,64 @@
+"""Time speechenc beside its peers, on the same weights, audio and threads. Run it alone.
+
+Records are added to `records.jsonl` in the folder; `python -m benchmarks.report` makes the tables.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import median
+
+from benchmarks import commands, limits, races
+from benchmarks.materials import prepare
+
+MODELS = [
+    "moonshine-tiny",
+    "wav2vec2-base-960h",
+    "whisper-base",
+    "qwen3-asr-0.6b",
+    "inkling",
+    "granite-speech-4.1-2b",
+    "w2v-bert-2.0",
+    "seamless-m4t-medium",
+]
+SUITES = {
+    "encode": races.encode,
+    "transcribe": races.transcribe,
+    "decode": races.decode,
+    "avx2": races.avx2,
+    "commands": commands.whole_processes,
+    "limit": limits.share_of_a_product,
+    "split": limits.work_split,
+}
+
+
+def _options():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", default=list(SUITES), help=f"of: {', '.join(SUITES)}")
+    add("--models", nargs="+", default=MODELS)
+    add("--bulk", nargs="*", default=MODELS[:5], help="models that get 10 min and 100 files")
+    add("--seconds", nargs="+", type=float, default=[1, 5, races.USUAL_SECONDS, 35])
+    add("--threads", nargs="+", type=int, default=[2, 1], help="the first is the usual count")
+    add("--decoders", nargs="+", default=["q8_0", "q4_k"], help="the language models' types")
+    add("--budget", type=float, default=5, help="seconds after which a case starts no new round")
+    add("--rounds", type=int, default=3, help="the least for the usual length and threads")
+    add("--only", default="", help="a pattern that contenders must match")
+    add("--folder", type=Path, default=Path("build/benchmarks"))
+    return parser.parse_args()
+
+
+def main():
+    options = _options()
+    for suite in options.suites:
+        for name in options.models:
+            for record in SUITES[suite](name, prepare(name, options.folder / name), options):
+                with (options.folder / "records.jsonl").open("a") as file:
+                    print(json.dumps({"suite": suite, "model": name} | record), file=file)
+                times = (f"{who} {1000 * median(s):.1f}" for who, s in record["seconds"].items())
+                case = f"{suite} {name}, {record['case']}, {record['threads']} threads"
+                print(f"{case}, ms: {', '.join(times)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""What the contenders are given: model files, and speech cut to lengths that are new each time."""
+
+import tempfile
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+import speechenc
+from benchmarks.contenders import RATE, Job, Setup
+from reference.corpus import read, trained, transcripts
+from speechenc.audio.pauses import utterances
+from speechenc.audio.windows import windows
+from speechenc.store.containers import read_model
+from speechenc.store.gguf_writer import PlannedTensor, write_gguf
+from speechenc.store.vocabulary import TOKENS
+
+_TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert")
+
+
+def _save_random(name, folder):
+    from reference import family_modules
+
+    makers = [getattr(module, "PUBLISHED", {}) for module in family_modules()]
+    next(each[name] for each in makers if name in each)(folder)
+
+
+def prepare(name, folder):
+    """Random weights at the published size stand in for a model whose own cannot be had."""
+    folder.mkdir(parents=True, exist_ok=True)
+    is_trained = name.startswith(_TRAINED)
+    setup = Setup(trained(name) if is_trained else folder / "random", folder)
+    if not is_trained:
+        setup.made("random", partial(_save_random, name))
+    for kind in ("q8_0", "f16", "bf16", "f32"):
+        setup.made(setup.gguf(kind).name, partial(speechenc.convert, setup.checkpoint, type=kind))
+    return setup
+
+
+def with_whole_decoder(name, setup, kind):
+    """Those checkpoints have a token of a language model. This one has the published size."""
+
+    def write(path):
+        small = read_model(setup.gguf("q8_0"))
+        with speechenc.load(f"random:{name}:{kind}") as model:
+            whole = model.find_decoder().file
+        own, size = small.metadata[TOKENS].tolist(), len(whole.metadata[TOKENS].tolist())
+        words = [f"\u0120w{number}" for number in range(len(own), size)]
+        kinds = np.ones(size, np.int32)
+        kinds[: len(own)] = small.metadata["tokenizer.ggml.token_type"]
+        sizes = {key: value for key, value in whole.metadata.items() if ".decoder." in key}
+        vocabulary = {TOKENS: own + words, "tokenizer.ggml.token_type": kinds}
+        tensors = {
+            key: PlannedTensor(stored.type, stored.shape, lambda stored=stored: stored)
+            for key, stored in (small.tensors | whole.tensors).items()
+        }
+        write_gguf(path, small.metadata | sizes | vocabulary, tensors)
+
+    decoding = replace(setup, task="decode")
+    decoding.made(decoding.gguf(kind).name, write)
+    return decoding
+
+
+@cache
+def _corpus():
+    return [(read(path), text) for path, text in transcripts().items()]
+
+
+class Jobs:
+    def __init__(self, setup):
+        self._random, self._folder = np.random.default_rng(), tempfile.TemporaryDirectory()
+        if setup.task == "transcribe":
+            self._cut = lambda clip: utterances(iter([clip]), 30)
+        else:
+            with speechenc.load(setup.gguf("q8_0")) as model:
+                self._cut = lambda clip, plan=model.network.encoder.windowing: windows([clip], plan)
+
+    def _job(self, clips, text=None):
+        paths = [Path(self._folder.name, f"{number:03}.wav") for number in range(len(clips))]
+        for path, clip in zip(paths, clips, strict=True):
+            soundfile.write(path, clip, RATE)
+        pieces = [piece.samples for clip in clips for piece in self._cut(clip)]
+        return Job(clips, paths, pieces, text)
+
+    def clip(self, seconds):
+        """Within a twentieth of that length."""
+        speech = np.concatenate([samples for samples, _ in _corpus()])
+        length = int(RATE * seconds * self._random.uniform(0.95, 1.05))
+        return self._job([speech[self._random.integers(len(speech) - length) :][:length].copy()])
+
+    def _drawn(self):
+        return [_corpus()[number] for number in self._random.permutation(len(_corpus()))]
+
+    def recording(self, seconds):
+        drawn = self._drawn()
+        count = np.searchsorted(np.cumsum([len(each) for each, _ in drawn]), seconds * RATE) + 1
+        clips, texts = zip(*drawn[:count], strict=True)
+        return self._job([np.concatenate(clips)], " ".join(texts))
+
+    def files(self, count):
+        clips, texts = zip(*self._drawn()[:count], strict=True)
+        return self._job(list(clips), " ".join(texts))

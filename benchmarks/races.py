@@ -1,0 +1,133 @@
+"""Who races whom, and at what. Each suite yields one record per model, case and thread count."""
+
+import os
+import re
+import subprocess
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.contenders import runs
+from benchmarks.materials import Jobs, with_whole_decoder
+from benchmarks.racing import field
+from reference.corpus import cosines, word_error_rate
+
+USUAL_SECONDS = 11
+
+_ENCODERS = (
+    "speechenc q8_0, speechenc f16, speechenc bf16, speechenc f32, torch f32, torch bf16, "
+    "torch int8, onnxruntime f32, onnxruntime int8, transcribe.cpp q8_0, transcribe.cpp f16, "
+    "faster-whisper int8"
+)
+_TRANSCRIBERS = (
+    "speechenc q8_0, speechenc f16, transcribe.cpp q8_0, transcribe.cpp f16, faster-whisper int8"
+)
+_BATCHING = "transcribe.cpp q8_0 batched, faster-whisper int8 batched"
+_COMMAND, _PEER_COMMAND = "speechenc q8_0 command", "transcribe.cpp q8_0 command"
+
+
+def _entered(names, model, options):
+    return [
+        each for each in names.split(", ") if runs(each, model) and re.search(options.only, each)
+    ]
+
+
+def _accuracy(contender, rounds):
+    """The word error rate in percent, or the mean cosine per frame to transformers in float32."""
+    jobs, turns = zip(*rounds, strict=True)
+    results = [turn[contender][0] for turn in turns]
+    if isinstance(results[0], str):
+        return jobs[0].text and word_error_rate([job.text for job in jobs], results)
+    if results[0] is None or "torch f32" not in turns[0] or len(jobs[0].pieces) > 1:
+        return None
+    # Only speechenc cuts off Whisper's padding.
+    pairs = zip(results, (turn["torch f32"][0] for turn in turns), strict=True)
+    return np.concatenate([cosines(a[: len(b)], b[: len(a)]) for a, b in pairs]).mean()
+
+
+def _race(racers, contenders, setup, jobs, case, new_job, budget, least=1):
+    racers.warm(contenders, setup, jobs.clip(2))
+    rounds = racers.race(contenders, setup, new_job, budget, least)
+    return {
+        "case": case,
+        "threads": setup.threads,
+        "seconds": {each: [turn[each][1] for _, turn in rounds] for each in contenders},
+        "accuracy": {each: _accuracy(each, rounds) for each in contenders},
+    }
+
+
+def _clips(racers, contenders, setup, jobs, options):
+    for threads in options.threads:
+        for seconds in options.seconds:
+            is_headline = (seconds, threads) == (USUAL_SECONDS, options.threads[0])
+            yield _race(
+                *(racers, contenders, replace(setup, threads=threads), jobs),
+                *(f"{seconds:g} s", partial(jobs.clip, seconds), options.budget),
+                least=options.rounds if is_headline else 1,
+            )
+
+
+def _bulk(racers, contenders, setup, jobs, options):
+    setup = replace(setup, threads=options.threads[0])
+    cases = {"10 min": partial(jobs.recording, 600), "100 files": partial(jobs.files, 100)}
+    for case, new_job in cases.items():
+        yield _race(racers, contenders, setup, jobs, case, new_job, options.budget)
+
+
+def encode(name, setup, options):
+    contenders, jobs = _entered(_ENCODERS, name, options), Jobs(setup)
+    with field([*contenders, _COMMAND]) as racers:
+        records = []
+        for record in _clips(racers, contenders, setup, jobs, options):
+            records.append(record)
+            yield record
+        if name in options.bulk:  # The slower peers would take hours.
+            usual = next(each for each in records if each["case"] == f"{USUAL_SECONDS} s")
+            peers = [each for each in contenders if not each.startswith("speechenc")]
+            best = min(peers, key=lambda each: median(usual["seconds"][each]))
+            yield from _bulk(racers, ["speechenc q8_0", _COMMAND, best], setup, jobs, options)
+
+
+def transcribe(name, setup, options):
+    """Only trained decoders: random ones never end."""
+    if not name.startswith(("moonshine", "whisper")):
+        return
+    jobs = Jobs(setup := replace(setup, task="transcribe"))
+    plain, batching = (_entered(each, name, options) for each in (_TRANSCRIBERS, _BATCHING))
+    commands = _entered(f"{_COMMAND}, {_PEER_COMMAND}", name, options)
+    with field([*plain, *batching, *commands]) as racers:
+        yield from _clips(racers, plain + commands, setup, jobs, options)
+        if name in options.bulk:
+            eight_bits = [each for each in plain if "f16" not in each]
+            yield from _bulk(racers, [*eight_bits, *batching, *commands[:1]], setup, jobs, options)
+
+
+def decode(name, setup, options):
+    """Seconds per token, with their share of a prompt that holds a second of audio."""
+    if not name.startswith(("qwen3", "granite")):
+        return
+    jobs = Jobs(setup)
+    for kind in options.decoders:
+        decoding = replace(with_whole_decoder(name, setup, kind), threads=options.threads[0])
+        names = f"speechenc {kind} 1 stream, speechenc {kind} 8 streams, transcribe.cpp {kind}"
+        with field(contenders := _entered(names, name, options)) as racers:
+            yield _race(
+                racers, contenders, decoding, jobs, kind, partial(jobs.clip, 1), options.budget
+            )
+
+
+def avx2(name, setup, options):
+    """Every process is told that the processor has AVX2 and no more, and picks its own path."""
+    library = setup.folder.resolve() / "only_avx2.so"
+    source = Path(__file__).with_name("only_avx2.c")
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    # Without its instruction, bfloat16 is emulated and far slower than float32.
+    contenders = [each for each in _entered(_ENCODERS, name, options) if "bf16" not in each]
+    jobs, setup = Jobs(setup), replace(setup, threads=options.threads[0])
+    with mock.patch.dict(os.environ, LD_PRELOAD=str(library)), field(contenders) as racers:
+        case, new_job = f"{USUAL_SECONDS} s", partial(jobs.clip, USUAL_SECONDS)
+        yield _race(racers, contenders, setup, jobs, case, new_job, options.budget)
