@@ -182,11 +182,13 @@ def attention(
     relative: Relative | None = None,
     *,
     causal: bool = False,
+    coarse: bool = False,
     scale: float | None = None,
 ) -> Tensor:
     """Each segment of the queries attends to the same segment of the keys.
 
-    Keys may have other lengths (cross-attention) and fewer heads (grouped queries).
+    Keys may have other lengths (cross-attention) and fewer heads (grouped queries). `coarse` lets
+    a model of 8 bits round the weights and values to 8 bits too.
     """
     _check_heads(queries, keys.width, head_size)
     if (keys.segments, keys.width) != (values.segments, values.width):
@@ -196,7 +198,7 @@ def attention(
     ):
         raise ValueError("queries and keys differ in their segments")
     step = steps.Attend(
-        head_size, scale or head_size**-0.5, relative.origin if relative else None, causal
+        head_size, scale or head_size**-0.5, relative.origin if relative else None, causal, coarse
     )
     if relative is None:
         return queries.then(step, keys, values)

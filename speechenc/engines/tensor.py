@@ -158,6 +158,7 @@ class Attend(Step):
     scale: float
     origin: int | None = None
     causal: bool = False
+    coarse: bool = False
 
 
 @dataclass

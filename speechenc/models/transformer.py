@@ -66,7 +66,8 @@ class SelfAttention:
             return ops.linear(past.attend(queries, keys, values), self.out)
         if self.positions:
             queries, relative = self.positions(queries)
-        mixed = ops.attention(queries, keys, values, self.head_size, relative)
+        # Within windows attention is cheap, so nothing would be gained by rounding it.
+        mixed = ops.attention(queries, keys, values, self.head_size, relative, coarse=not window)
         return ops.linear(mixed.regrouped(x.segments), self.out)
 
 

@@ -13,19 +13,22 @@ from speechenc.engines.kernels.layout import Layout, divide_up, layout_for, roun
 from speechenc.engines.kernels.packing import (
     block_lanes,
     pack_rows_as_columns,
-    store_input_block,
+    rounded,
+    store_input_blocks,
+    store_input_values,
     store_weight_block,
 )
 from speechenc.engines.kernels.processors import Precision, Processor
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
-from speechenc.engines.kernels.vectors import F32, I8, Code, Index, Lanes, Pointer, Value
+from speechenc.engines.kernels.vectors import F32, I8, Code, Index, Lanes, Pointer, Value, fold_each
 
 KEYS = 128
 """Of one block."""
 QUERIES = 48
-"""Of one task: a whole number of tiles."""
+"""Of one task: a whole number of tiles, and of vectors."""
 
 NEVER = -1e30  # A score that loses to any real one, and can still be subtracted.
+_EXP_DEGREES = {1: 3, 2: 4, 4: 5}  # By the bytes of a weight, and far finer than its rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +51,10 @@ class Head:
 
 @cache
 def head_for(processor: Processor, precision: Precision, size: int) -> Head:
-    return Head(
-        size, layout_for(processor, precision, size), layout_for(processor, precision, KEYS)
-    )
+    """Scores keep 16 bits: at 8, the large ones of wav2vec2 lose a hundredth of its cosine."""
+    scoring = Precision.BITS_16 if precision is Precision.BITS_8 else precision
+    values = Layout(processor.mixing(precision), processor.panel, KEYS, padded=False)
+    return Head(size, layout_for(processor, scoring, size), values)
 
 
 class RelativeKeys(NamedTuple):
@@ -79,6 +83,9 @@ def pack_keys(
         first, length = (blocks.row(number)[field] for field in range(2))
         size = head.keys_bytes if values is None else head.block_bytes
         block = out.row(task % heads) + number * size
+        for row in code.range(first, first + length):
+            for rows in filter(None, (keys, values)):
+                (rows.row(row) + column).prefetch(head.size)
         for key in code.range(0, length, panel):
             target = block + key // panel * head.keys.weight_block_bytes
             source = keys.row(first + key) + column
@@ -102,6 +109,8 @@ class _Task:
 
     def __init__(self, code: Code, head: Head, count: Value) -> None:
         self.code, self.head, self.count = code, head, count
+        self.rows = round_up(count, TILE_ROWS)
+        """Those past `count` repeat the last query."""
         self.width = round_up(head.size, head.values.panel)
         self.scores = code.scratch(F32, KEYS, QUERIES)
         self.weights = code.scratch(I8, head.values.input_block_bytes, QUERIES)
@@ -119,10 +128,13 @@ class _Task:
         code, layout = self.code, self.head.keys
         packed = code.scratch(I8, layout.input_block_bytes, QUERIES)
         for row in code.range(0, self.count):
-            values = [
-                at.load(queries.row(row)) for at in block_lanes(code, layout, 0, self.head.size)
-            ]
-            store_input_block(layout, packed.row(row), values, gain=scale * LOG2_E)
+            queries.row(row).prefetch(self.head.size)
+        parts = block_lanes(code, layout, 0, self.head.size)
+        for first in code.range(0, self.count, TILE_ROWS):
+            rows = [first + number for number in range(TILE_ROWS)]
+            sources = [queries.row(row.at_most(self.count - 1)) for row in rows]
+            values = [[at.load(source) for at in parts] for source in sources]
+            store_input_blocks(layout, list(map(packed.row, rows)), values, gain=scale * LOG2_E)
         return packed
 
     def multiply(
@@ -139,7 +151,7 @@ class _Task:
         for column in code.range(0, columns, layout.panel):
             panel = panels + column // layout.panel * layout.weight_block_bytes
             for first in code.range(0, self.count, TILE_ROWS):
-                rows = [inputs.row((first + n).at_most(self.count - 1)) for n in range(TILE_ROWS)]
+                rows = [inputs.row(first).row(number) for number in range(TILE_ROWS)]
                 target = sums.row(first) + column
                 multiply_block(
                     code, layout, rows, panel, target, depth=depth, overwrite=depth is None
@@ -178,32 +190,37 @@ class _Task:
             return keys if diagonal is None else (diagonal + row + 1).at_least(0).at_most(keys)
 
         with code.when(visible(0) < KEYS):
-            for row in code.range(0, self.count):
+            for row in code.range(0, self.rows):
                 for key in code.range(visible(row) // lanes * lanes, KEYS, lanes):
                     target = self.scores.row(row) + key
                     target.store(code.first(visible(row) - key).choose(target.load(lanes), NEVER))
 
     def weigh(self) -> None:
         """Turn the block's scores into weights, and rescale what earlier blocks gave."""
-        code, lanes = self.code, self.code.lanes
+        code, lanes, layout = self.code, self.code.lanes, self.head.values
+        size = layout.arithmetic.input_bytes
 
         def scores(row: Value) -> list[Value]:
             return [(self.scores.row(row) + key).load(lanes) for key in range(0, KEYS, lanes)]
 
         # Weights are relative to their own block's peak, so they use all of an integer's range.
         block_peaks, gains, decays = (code.scratch(F32, QUERIES) for _ in range(3))
-        for row in code.range(0, self.count):
-            (block_peaks + row).store(reduce(Value.at_least, scores(row)).max())
-        for at in code.vectors(0, self.count):
-            old, new = at.load(self.peaks), at.load(block_peaks)
+        for first in code.range(0, self.rows, lanes):
+            highest = [reduce(Value.at_least, scores(first + lane)) for lane in range(lanes)]
+            old, new = (self.peaks + first).load(lanes), fold_each(highest, Value.at_least)
             peak = new.at_least(old)
-            at.store(self.peaks, peak)
-            at.store(gains, exp2(new - peak))
-            at.store(decays, exp2(old - peak))
-        for row in code.range(0, self.count):
+            (block_peaks + first).store(new)
+            (self.peaks + first).store(peak)
+            (gains + first).store(exp2(new - peak))
+            (decays + first).store(exp2(old - peak))
+        for row in code.range(0, self.rows):
             peak, gain, decay = block_peaks[row], gains[row], decays[row]
-            weights = [exp2(score - peak) for score in scores(row)]
-            store_input_block(self.head.values, self.weights.row(row), weights, 1.0, gain)
+            weights = [exp2(score - peak, _EXP_DEGREES[size]) for score in scores(row)]
+            block, limit = self.weights.row(row), layout.arithmetic.input_limit if size < 4 else 1
+            store_input_values(
+                layout, block, [rounded(x, limit) if size < 4 else x for x in weights]
+            )
+            (block + layout.input_values_bytes).store(gain * (1 / limit))
             total = self.totals.row(row)
             total.store(reduce(Value.__add__, weights).fma(gain, total.load(lanes) * decay))
             for column in range(0, self.width, lanes):
@@ -242,6 +259,8 @@ def attend(
         first, rows, position, block, keys = (ranges.row(number % count)[n] for n in range(5))
         task, column = _Task(code, head, rows), index * head.size
         ours = task.pack(queries.row(first) + column, scale)
+        for row in code.range(first, first + rows):
+            (out.row(row) + column).prefetch(head.size)
         if relative is not None:
             for_distances = task.pack(relative.queries.row(first) + column, scale)
         for key in code.range(0, position + rows if causal else keys, KEYS):

@@ -140,10 +140,9 @@ def _write(processor: Processor, kernel: Kernel, signature: Any, name: str) -> s
 def _machine(processor: Processor) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    features = ",".join(f"+{feature}" for feature in processor.features)
     target = binding.Target.from_triple(binding.get_process_triple())
     # The default code model for a JIT lets constants lie gigabytes from their code, as they may.
-    return target.create_target_machine(features=features, opt=2, jit=True)
+    return target.create_target_machine(features=processor.llvm_features, opt=2, jit=True)
 
 
 def _object_code(processor: Processor, source: str) -> bytes:

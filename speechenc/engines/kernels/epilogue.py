@@ -4,16 +4,21 @@ Biases, activations and residuals are applied to each vector while it is still i
 the result is stored in the shape that its reader wants.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from speechenc.engines.kernels.functions import activate
 from speechenc.engines.kernels.layout import Layout
-from speechenc.engines.kernels.packing import block_lanes, store_input_block
+from speechenc.engines.kernels.packing import block_lanes, store_input_blocks
 from speechenc.engines.kernels.vectors import Code, Index, Lanes, Pointer, Value
 from speechenc.engines.tensor import Activation
+
+Compute = Callable[[Value, Lanes], Value]
+"""Gives a vector of results, from its row and its place in that row."""
+
+_VECTORS_TOGETHER = 8
 
 
 class Effect(Enum):
@@ -74,32 +79,91 @@ class Epilogue(NamedTuple):
                 value = value + other if effect is Effect.ADD else value * other
         return value
 
+    def _place(self, row: Pointer, column: Value) -> Pointer:
+        target = self.target
+        if isinstance(target, Layout):
+            return row + column // target.block * target.input_block_bytes
+        return row + column
+
+    def prefetch(self, out: Pointer, row: Value, column: Value, count: int) -> None:
+        """Ask early for the memory that `write` will touch in those columns."""
+        if isinstance(self.target, Layout):
+            self._place(out.row(row), column).prefetch(count * self.target.arithmetic.input_bytes)
+        elif self.target is Target.FLOATS:
+            self._place(out.row(row), column).prefetch(count)
+        for effect, operand in self.effects[-1:]:  # A residual comes last.
+            if effect is Effect.ADD:
+                (operand.row(row) + column).prefetch(count)
+
+    def _write_blocks(
+        self,
+        out: Pointer,
+        rows: RowRange,
+        compute: Compute,
+        places: Sequence[tuple[Value, Value]],
+        stop: Index,
+    ) -> None:
+        """The blocks that begin at those rows and columns.
+
+        One at a time, they would leave the processor waiting for each one's scale.
+        """
+        code, layout = out.address.code, self.target
+        assert isinstance(layout, Layout)
+        values = [
+            [
+                at.only(self._finished(compute(row, at), rows, row, at))
+                for at in block_lanes(code, layout, column, stop)
+            ]
+            for row, column in places
+        ]
+        blocks = [self._place(out.row(row), column) for row, column in places]
+        store_input_blocks(layout, blocks, values)
+
     def write(
         self,
         out: Pointer,
         rows: RowRange,
         row: Value,
-        compute: Callable[[Lanes], Value],
+        compute: Compute,
         columns: tuple[Index, Index] | None = None,
     ) -> None:
         """Finish and store some columns of a row, by default all. They begin on a block."""
         code, target = row.code, self.target
         start, stop = columns or (0, self.width)
-
-        def result(at: Lanes) -> Value:
-            return self._finished(compute(at), rows, row, at)
-
         if isinstance(target, Layout):
+            if (
+                step := _VECTORS_TOGETHER * code.lanes // target.block * target.block
+            ) > target.block:
+                rest = stop - (code.value(stop) - start) % step
+                for first in code.range(start, rest, step):
+                    places = [(row, first + offset) for offset in range(0, step, target.block)]
+                    self._write_blocks(out, rows, compute, places, stop)
+                start = rest
             for column in code.range(start, stop, target.block):
-                values = [at.only(result(at)) for at in block_lanes(code, target, column, stop)]
-                block = out.row(row) + column // target.block * target.input_block_bytes
-                store_input_block(target, block, values)
+                self._write_blocks(out, rows, compute, [(row, column)], stop)
             return
         for at in code.vectors(start, stop):
-            value = result(at)
+            value = self._finished(compute(row, at), rows, row, at)
             if target is Target.FLOATS:
                 at.store(out.row(row), value)
                 continue
             for power, term in enumerate((value, value * value)):
                 total = out.row(2 * rows.number + power)
                 at.store(total, (row > rows.first).choose(at.load(total), 0.0) + term)
+
+    def write_tile(
+        self,
+        out: Pointer,
+        rows: RowRange,
+        numbers: Sequence[Value],
+        compute: Compute,
+        columns: tuple[Value, Value],
+    ) -> None:
+        """Like `write`, for rows that follow each other, of which the last may be repeated."""
+        code, target, (start, stop) = out.address.code, self.target, columns
+        if isinstance(target, Layout) and target.block <= 2 * code.lanes:
+            for column in code.range(start, stop, target.block):
+                self._write_blocks(out, rows, compute, [(row, column) for row in numbers], stop)
+        else:
+            for row in code.range(numbers[0], numbers[-1] + 1):
+                self.write(out, rows, row, compute, columns)

@@ -25,11 +25,14 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def exp2(x: Value) -> Value:
-    """2 to a power of at most 60. Below -60 it stays there, far from slow subnormal numbers."""
+def exp2(x: Value, degree: int = 5) -> Value:
+    """2 to a power of at most 60. Below -60 it stays there, far from slow subnormal numbers.
+
+    A `degree` of 4 is accurate to 4e-6, and 3 to 1e-4.
+    """
     x = x.at_least(-60.0)
     rounded = x + ROUNDER
-    fit = polynomial.Chebyshev.interpolate(exact_exp2, 5, (-0.5, 0.5))
+    fit = polynomial.Chebyshev.interpolate(exact_exp2, degree, (-0.5, 0.5))
     fraction = _horner(x - (rounded - ROUNDER), list(fit.convert(kind=polynomial.Polynomial).coef))
     return (fraction.bits_as(I32) + (rounded.bits_as(I32) << 23)).bits_as(F32)
 

@@ -7,17 +7,22 @@ lane's worth of values per column, and at the end a float32 scale per column.
 
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 from speechenc.engines.kernels.processors import Arithmetic, Precision, Processor
+from speechenc.engines.kernels.vectors import Value
 
 BLOCK_MULTIPLE = 8
 
 
-def divide_up(count: int, size: int) -> int:
-    return -(-count // size)
+Count = TypeVar("Count", int, Value)
 
 
-def round_up(count: int, size: int) -> int:
+def divide_up(count: Count, size: Count | int) -> Count:
+    return (count + size - 1) // size
+
+
+def round_up(count: Count, size: int) -> Count:
     return divide_up(count, size) * size
 
 

@@ -1,10 +1,11 @@
 """Turning float32 values into the blocks that `layout.py` describes."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 from speechenc.engines.kernels.functions import ROUNDER
-from speechenc.engines.kernels.layout import Layout
+from speechenc.engines.kernels.layout import Layout, divide_up
 from speechenc.engines.kernels.vectors import (
     F32,
     I32,
@@ -16,6 +17,7 @@ from speechenc.engines.kernels.vectors import (
     Pointer,
     Value,
     Variable,
+    fold_each,
 )
 
 _TINY = 1e-30  # Keeps a block of zeros from dividing by zero.
@@ -26,7 +28,7 @@ def _magnitude(x: Value) -> Value:
     return abs(x).bits_as(I32)
 
 
-def _rounded(x: Value, factor: Operand) -> Value:
+def rounded(x: Value, factor: Operand) -> Value:
     return x.fma(factor, ROUNDER).bits_as(I32) - x.code.value(ROUNDER, F32).bits_as(I32)
 
 
@@ -42,33 +44,46 @@ def block_lanes(code: Code, layout: Layout, start: Index, stop: Index) -> list[L
     return lanes
 
 
-def store_input_block(
+def _joined(vectors: Sequence[Value]) -> Value:
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [first.shuffle(range(2 * first.lanes), second) for first, second in pairs]
+    return vectors[0]
+
+
+def store_input_values(layout: Layout, block: Pointer, values: Sequence[Value]) -> None:
+    """Write a block's values, which are already scaled and rounded."""
+    lanes, element = values[0].lanes, TYPE_OF_SIZE[layout.arithmetic.input_bytes]
+    # Narrowing whole vectors together takes fewer instructions than one at a time.
+    together = math.gcd(4 // layout.arithmetic.input_bytes, len(values))
+    for first in range(0, len(values), together):
+        kept = range(min(together * lanes, layout.block - first * lanes))
+        joined = _joined(values[first : first + together]).to(element).shuffle(kept)
+        (block.of(element) + first * lanes).store(joined)
+
+
+def store_input_blocks(
     layout: Layout,
-    block: Pointer,
-    values: Sequence[Value],
-    peak: float | None = None,
+    blocks: Sequence[Pointer],
+    values: Sequence[Sequence[Value]],
     gain: Operand = 1.0,
 ) -> None:
-    """Write `gain * values` as one block. A known `peak` saves looking for the largest value."""
-    code, arithmetic = values[0].code, layout.arithmetic
-    scale, seed = code.value(gain, F32), code.value(0, I32)
+    """Write `gain * values[i]` as `blocks[i]`. Several at once share the search for their scales."""
+    code, arithmetic = values[0][0].code, layout.arithmetic
+    scales, seeds = code.value(gain, F32).spread(code.lanes), code.filled(0, I32)
     if arithmetic.input_bytes < 4:
-        limit = arithmetic.limit(arithmetic.input_bytes)
-        if peak is None:
-            largest = reduce(Value.at_least, map(_magnitude, values)).max().bits_as(F32)
-        else:
-            largest = code.value(peak, F32)
-        factor = limit / (largest + _TINY)
-        values = [_rounded(value, factor) for value in values]
-        scale = scale * (largest * (1 / limit))
+        peaks = [reduce(Value.at_least, map(_magnitude, each)) for each in values]
+        largest = fold_each(peaks, Value.at_least).bits_as(F32)
+        factors = arithmetic.input_limit / (largest + _TINY)
+        values = [[rounded(x, factors.lane(n)) for x in each] for n, each in enumerate(values)]
+        scales = scales * (largest * (1 / arithmetic.input_limit))
         if arithmetic.weight_offset:
-            seed = reduce(Value.__add__, values).sum() * -arithmetic.weight_offset
-    element = TYPE_OF_SIZE[arithmetic.input_bytes]
-    for offset, value in zip(range(0, layout.block, code.lanes), values, strict=True):
-        kept = value.to(element).shuffle(range(min(code.lanes, layout.block - offset)))
-        (block.of(element) + offset).store(kept)
-    (block + layout.input_values_bytes).store(scale)
-    (block + layout.input_values_bytes + 4).store(seed)
+            sums = fold_each([reduce(Value.__add__, each) for each in values], Value.__add__)
+            seeds = sums * -arithmetic.weight_offset
+    trailers = scales.bits_as(I32).zip(seeds)
+    for number, (block, each) in enumerate(zip(blocks, values, strict=True)):
+        store_input_values(layout, block, each)
+        (block + layout.input_values_bytes).store(trailers.shuffle([2 * number, 2 * number + 1]))
 
 
 def store_weight_block(
@@ -89,7 +104,7 @@ def store_weight_block(
     for depth in code.range(0, layout.block, per_lane):
         values = [at_depth(depth + offset) for offset in range(per_lane)]
         if not is_float:
-            values = [(_rounded(v, factor) + arithmetic.weight_offset).to(element) for v in values]
+            values = [(rounded(v, factor) + arithmetic.weight_offset).to(element) for v in values]
         while (half := len(values) // 2) > 0:
             values = [a.zip(b) for a, b in zip(values[:half], values[half:], strict=True)]
         (block.of(element) + (depth * layout.panel + column * per_lane)).store(values[0])
@@ -130,8 +145,8 @@ def pack_weights(
     layout: Layout,
 ) -> None:
     """Kernel: `[outputs, taps * width]` floats to panels, one in each row of `out`."""
-    blocks = (width + layout.block - 1) // layout.block
-    for panel in code.tasks((outputs + layout.panel - 1) // layout.panel):
+    blocks = divide_up(width, layout.block)
+    for panel in code.tasks(divide_up(outputs, layout.panel)):
         first = panel * layout.panel
         for index in code.range(0, taps * blocks):
             tap, start = index // blocks, index % blocks * layout.block

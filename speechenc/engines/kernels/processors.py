@@ -32,6 +32,8 @@ class Arithmetic:
     accumulates: bool = True
     weight_offset: int = 0
     """Added to weights for an instruction that wants them unsigned."""
+    unsigned_inputs: bool = False
+    """For inputs that are never negative: they take that side, and gain a bit."""
 
     @property
     def per_lane(self) -> int:
@@ -41,6 +43,10 @@ class Arithmetic:
     def limit(value_bytes: int) -> int:
         # 128 products of 4095 by 4095 just fit in a 32-bit sum.
         return {1: 127, 2: 4095}[value_bytes]
+
+    @property
+    def input_limit(self) -> int:
+        return 255 if self.unsigned_inputs else self.limit(self.input_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +67,20 @@ class Processor:
         if precision is Precision.FLOAT:
             return _FLOAT
         return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
+
+    def mixing(self, precision: Precision) -> Arithmetic:
+        """For attention's weights times its values."""
+        arithmetic = self.arithmetic(precision)
+        if arithmetic.weight_offset:
+            return replace(arithmetic, weight_offset=0, unsigned_inputs=True)
+        is_widened = arithmetic.weight_bytes < arithmetic.input_bytes
+        return self.bits_16 if is_widened else arithmetic
+
+    @property
+    def llvm_features(self) -> str:
+        # Left to itself, LLVM splits VNNI's 16-bit instruction in two to shorten its latency.
+        tuning = ["fast-dpwssd"] if "vpdpwssd" in self.bits_16.instruction else []
+        return ",".join(f"+{feature}" for feature in (*self.features, *tuning))
 
 
 def _widened(arithmetic: Arithmetic) -> Arithmetic:

@@ -1,26 +1,39 @@
 """Kernel: linear layers and convolutions."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from speechenc.engines.kernels.epilogue import Epilogue, RowRange
+from speechenc.engines.kernels.epilogue import Epilogue
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
-from speechenc.engines.kernels.vectors import F32, Code, Pointer, Value
+from speechenc.engines.kernels.vectors import CACHE_LINE, F32, Code, Lanes, Pointer, Value
 
 MOST_ROWS = 96
 """Of one task. Its inputs stay in the second-level cache while the weights stream past."""
 
 _CHUNK_BYTES = 20_000  # Of a panel, which stay in the first-level cache for all rows of a task.
-_SWEEP_AHEAD = 4096
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
     height: int
     """The rows of a tile."""
+    unit: int
+    """The fewest columns that are whole panels, and whole blocks of the result."""
     span: int
-    """The columns of a task."""
+    """The columns of a task: whole units."""
+
+
+class _Chunk(NamedTuple):
+    """Some blocks of one panel."""
+
+    tap: Value
+    first: Value
+    """Among the blocks of an input row."""
+    length: Value
+    weights: Pointer
+    following: Pointer
+    """The weights that will be wanted next."""
 
 
 def multiply(
@@ -43,61 +56,72 @@ def multiply(
     A group reads `blocks` blocks from each of the `taps` input rows that `table` names.
     """
     height, span, size = tiling.height, tiling.span, layout.weight_block_bytes
-    # With few rows no weight is used often, and a panel is best read in one sweep.
-    is_sweep = height < TILE_ROWS
-    chunk = blocks if is_sweep else max(1, _CHUNK_BYTES // size)
-    sums = code.scratch(F32, span, MOST_ROWS)
+    chunk_blocks = divide_up(blocks, divide_up(blocks, max(1, _CHUNK_BYTES // size)))
     outputs = epilogue.width // groups
-    spans = (outputs + span - 1) // span
-    group_panels = (outputs + layout.panel - 1) // layout.panel
-    fetched = round_up(divide_up(size, 1 if is_sweep else MOST_ROWS // height), _CACHE_LINE)
+    spans, sums = divide_up(outputs, span), code.scratch(F32, span, MOST_ROWS)
+
+    def first_panel(task: Value) -> Pointer:
+        before = task // spans % groups * divide_up(outputs, layout.panel)
+        return weights.row(before + task % spans * (span // layout.panel))
 
     def input_row(row: Value, tap: Value) -> Pointer:
         return inputs.row(row) if table is None else inputs.row_or(table.row(row)[tap], zeros)
 
-    def multiply_chunk(
-        rows: RowRange,
-        tap: Value,
-        offset: Value,
-        length: Value,
-        panel: Pointer,
-        following: Pointer,
-        totals: Pointer,
-    ) -> None:
-        """`length` blocks of one panel, for all rows. The next chunk is fetched meanwhile."""
-        for row in code.range(0, rows.stop - rows.first, height):
+    def multiply_tile(numbers: list[Value], tile: Value, chunk: _Chunk, totals: Pointer) -> None:
+        """Each of a task's tiles also fetches its share of the following chunk."""
+        sources = [input_row(number, chunk.tap) for number in numbers]
+        least = round_up(divide_up(size, MOST_ROWS // TILE_ROWS), CACHE_LINE)
+        for block in code.range(0, chunk.length):
+            ahead = chunk.following + (tile * chunk.length + block) * share
+            ahead.prefetch(least)
+            with code.when(share > least):
+                (ahead + least).prefetch(share - least)
+            parts = [row + (chunk.first + block) * layout.input_block_bytes for row in sources]
+            multiply_block(code, layout, parts, chunk.weights + block * size, totals)
+
+    def multiply_chunk(chunk: _Chunk, column: Value, is_last: Value) -> None:
+        """For all rows. Results leave tile by tile, while they are still in the nearest cache."""
+        done = (column + layout.panel).at_most(count)
+        ends_unit = done.equals(count).choose(code.value(0), done % tiling.unit).equals(0)
+        for tile in code.range(0, tiles):
             # A tile that reaches past the last row repeats it.
-            numbers = [(rows.first + row + n).at_most(rows.stop - 1) for n in range(height)]
-            sources = [input_row(number, tap) + offset for number in numbers]
-            for block in code.range(0, length):
-                for line in range(0, fetched, _CACHE_LINE):
-                    (following + ((row // height * length + block) * fetched + line)).prefetch()
-                parts = [source + block * layout.input_block_bytes for source in sources]
-                multiply_block(code, layout, parts, panel + block * size, totals.row(row))
+            numbers = [
+                (rows.first + tile * height + n).at_most(rows.stop - 1) for n in range(height)
+            ]
+            with code.when(is_last):
+                for number in numbers:
+                    epilogue.prefetch(out, number, start + column, layout.panel)
+            multiply_tile(numbers, tile, chunk, sums.row(tile * height) + column)
+            with code.when(is_last), code.when(ends_unit):
+                columns = (start + column // tiling.unit * tiling.unit, start + done)
+                epilogue.write_tile(out, rows, numbers, total, columns)
+
+    def total(row: Value, at: Lanes) -> Value:
+        return at.load(sums.row(row - rows.first) + (0 - start))
 
     for task in code.tasks(epilogue.range_count * groups * spans):
-        rows = epilogue.row_range(task // (groups * spans))
-        group, start = task // spans % groups, task % spans * span
-        count = (outputs - start).at_most(span)
-        panels = weights.row(group * group_panels + start // layout.panel)
-        tiles = (rows.stop - rows.first + height - 1) // height
+        rows, group = epilogue.row_range(task // (groups * spans)), task // spans % groups
+        start, count = (
+            group * outputs + task % spans * span,
+            (outputs - task % spans * span).at_most(span),
+        )
+        tiles = divide_up(rows.stop - rows.first, height)
+        share = divide_up(code.value(size), tiles)
         for index in code.range(0, tiles * height * span, code.lanes):
             (sums + index).store(code.filled(0.0))
 
+        # When threads keep in step, this is the task that ours takes next.
+        panels, afterwards = first_panel(task), first_panel(task + code.threads)
         for tap in code.range(0, taps):
-            for first in code.range(0, blocks, chunk):
-                length = (blocks - first).at_most(chunk)
-                offset = (group * blocks + first) * layout.input_block_bytes
-                chunks = panels + (tap * blocks + first) * size
+            for first in code.range(0, blocks, chunk_blocks):
+                length, chunks = (
+                    (blocks - first).at_most(chunk_blocks),
+                    panels + (tap * blocks + first) * size,
+                )
+                is_last = (tap * blocks + first + length).equals(taps * blocks)
+                next_chunk = (chunks + length * size).unless(is_last, afterwards)
                 for column in code.range(0, count, layout.panel):
                     panel = chunks.row(column // layout.panel)
-                    following = panel.row(1).unless(
-                        column + layout.panel > count - 1, chunks + length * size
-                    )
-                    following = panel + _SWEEP_AHEAD if is_sweep else following
-                    multiply_chunk(rows, tap, offset, length, panel, following, sums + column)
-
-        start = group * outputs + start
-        for row in code.range(rows.first, rows.stop):
-            totals = sums.row(row - rows.first) + (0 - start)
-            epilogue.write(out, rows, row, lambda at: at.load(totals), (start, start + count))
+                    following = panel.row(1).unless(column + layout.panel > count - 1, next_chunk)
+                    chunk = _Chunk(tap, group * blocks + first, length, panel, following)
+                    multiply_chunk(chunk, column, is_last)

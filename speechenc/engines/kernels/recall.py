@@ -8,9 +8,9 @@ from functools import reduce
 
 from speechenc.engines.kernels.attention import NEVER
 from speechenc.engines.kernels.functions import LOG2_E, exp2
-from speechenc.engines.kernels.vectors import F32, Code, Lanes, Pointer, Value, Variable
+from speechenc.engines.kernels.vectors import F32, Code, Lanes, Pointer, Value, Variable, fold_each
 
-_ENTRIES_AHEAD, _HALVES_PER_LINE = 32, 32
+_ENTRIES_AHEAD = 32
 
 
 def _head_lanes(code: Code, size: range) -> list[Lanes]:
@@ -19,18 +19,6 @@ def _head_lanes(code: Code, size: range) -> list[Lanes]:
         Lanes(code.value(start), code.first(left) if left < code.lanes else None)
         for start, left in lefts.items()
     ]
-
-
-def _sums(vectors: list[Value]) -> Value:
-    """Lane `i` of the result is the sum of the lanes of `vectors[i]`."""
-    lanes = len(vectors)
-    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [
-            first.shuffle(evens, second) + first.shuffle(odds, second) for first, second in pairs
-        ]
-    return vectors[0]
 
 
 def remember(
@@ -91,10 +79,9 @@ def recall(
                 numbers = [seen[(first + lane).at_most(last)] for lane in range(lanes)]
                 entries = [pool.row(head) + number * (2 * len(size)) for number in numbers]
                 for entry in entries:
-                    for ahead in range(0, 2 * len(size), _HALVES_PER_LINE):
-                        (entry + (_ENTRIES_AHEAD * 2 * len(size) + ahead)).prefetch()
+                    (entry + _ENTRIES_AHEAD * 2 * len(size)).prefetch(2 * len(size))
                 terms = [map(Value.__mul__, query, vectors(entry)) for entry in entries]
-                scores = _sums([reduce(Value.__add__, each) for each in terms])
+                scores = fold_each([reduce(Value.__add__, each) for each in terms], Value.__add__)
                 scores = code.first(last + 1 - first).choose(scores, NEVER)
                 highest = scores.max().at_least(peak.value)
                 decay = exp2((peak.value - highest).spread(lanes))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from speechenc.engines.kernels.epilogue import Epilogue
 from speechenc.engines.kernels.functions import LOG2_E, exp2
+from speechenc.engines.kernels.layout import divide_up
 from speechenc.engines.kernels.vectors import F32, F64, Code, Index, Lanes, Pointer, Value, Variable
 
 
@@ -16,7 +17,7 @@ def _row_sum(code: Code, width: Value, term: Callable[[Lanes], Value]) -> Value:
 
 def copy(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None:
     for rows, row in epilogue.shared_rows(code):
-        epilogue.write(out, rows, row, lambda at: at.load(x.row(row)))
+        epilogue.write(out, rows, row, lambda row, at: at.load(x.row(row)))
 
 
 def normalise(
@@ -42,7 +43,7 @@ def normalise(
             inverse = 1.0 / (_row_sum(code, width, square) / size + epsilon).sqrt()
             columns = (start, start + width)
             epilogue.write(
-                out, rows, row, lambda at: (at.load(x.row(row)) - mean) * inverse, columns
+                out, rows, row, lambda row, at: (at.load(x.row(row)) - mean) * inverse, columns
             )
 
 
@@ -57,7 +58,7 @@ def softmax(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None
             return exp2((at.load(x.row(row)) - peak) * LOG2_E)
 
         inverse = 1.0 / _row_sum(code, epilogue.width, weight)
-        epilogue.write(out, rows, row, lambda at: weight(at) * inverse)
+        epilogue.write(out, rows, row, lambda _, at: weight(at) * inverse)
 
 
 def weighted_sum(
@@ -70,17 +71,31 @@ def weighted_sum(
     table: Pointer,
     weights: Pointer,
     taps: range,
+    span: range,
 ) -> None:
-    for rows, row in epilogue.shared_rows(code):
-        sources = [x.row_or(table.row(row)[tap], zeros) for tap in taps]
-
-        def total(at: Lanes) -> Value:
-            result = code.filled(0.0)
-            for tap, source in enumerate(sources):
-                result = at.load(source).fma(at.load(weights.row(tap)), result)
-            return result
-
-        epilogue.write(out, rows, row, total)
+    """A task takes a `span` of columns, whose rows and weights stay in the first-level cache."""
+    spans = divide_up(epilogue.width, len(span))
+    staged, sums = code.scratch(F32, len(span), len(taps)), code.scratch(F32, len(span))
+    for task in code.tasks(epilogue.range_count * spans):
+        rows, start = epilogue.row_range(task // spans), task % spans * len(span)
+        count = (epilogue.width - start).at_most(len(span))
+        parts = [
+            Lanes(code.value(first), code.first(count - first)) for first in span[:: code.lanes]
+        ]
+        for tap in code.range(0, len(taps)):
+            for at in parts:
+                (staged.row(tap) + at.column).store(at.load(weights.row(tap) + start))
+        for row in code.range(rows.first, rows.stop):
+            totals = [Variable(code.filled(0.0)) for _ in parts]
+            for tap in code.range(0, len(taps)):
+                source = x.row_or(table.row(row)[tap], zeros) + start
+                for at, total in zip(parts, totals, strict=True):
+                    weight = (staged.row(tap) + at.column).load(code.lanes)
+                    total.value = at.load(source).fma(weight, total.value)
+            for at, total in zip(parts, totals, strict=True):
+                (sums + at.column).store(total.value)
+            columns = (start, start + count)
+            epilogue.write(out, rows, row, lambda _, at: at.load(sums + (0 - start)), columns)
 
 
 def lookup(

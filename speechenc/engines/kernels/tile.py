@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, Layout
+from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, Layout, divide_up
 from speechenc.engines.kernels.processors import Arithmetic
 from speechenc.engines.kernels.vectors import (
     F32,
@@ -26,9 +26,10 @@ def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: 
         return weights.fma(inputs, total)
     code, kind = total.code, ir.VectorType(I32, total.lanes)
     inputs = inputs.spread(total.lanes).bits_as(weights.element, weights.lanes)
+    operands = (inputs, weights) if arithmetic.unsigned_inputs else (weights, inputs)
     if arithmetic.accumulates:
-        return code.call(arithmetic.instruction, kind, total, weights, inputs)
-    return total + code.call(arithmetic.instruction, kind, weights, inputs)
+        return code.call(arithmetic.instruction, kind, total, *operands)
+    return total + code.call(arithmetic.instruction, kind, *operands)
 
 
 def multiply_block(
@@ -57,8 +58,12 @@ def multiply_block(
 
     totals = [[Variable(seed(trailer)) for _ in columns] for trailer in trailers]
     values, per_lane = weights.of(TYPE_OF_SIZE[arithmetic.weight_bytes]), arithmetic.per_lane
-    steps = (code.value(layout.block if depth is None else depth) + per_lane - 1) // per_lane
-    unrolled = layout.block // per_lane if arithmetic.weight_bytes == 1 else BLOCK_MULTIPLE // 2
+    steps = divide_up(code.value(layout.block if depth is None else depth), per_lane)
+    unrolled = (
+        arithmetic.longest_block // per_lane
+        if arithmetic.weight_bytes == 1
+        else BLOCK_MULTIPLE // 2
+    )
     for first in code.range(0, steps, unrolled):
         for step in (first + offset for offset in range(unrolled)):
             vectors = [

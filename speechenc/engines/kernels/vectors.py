@@ -6,7 +6,7 @@ over `Code.range` is a loop at run time, and a `for` over Python's `range` is un
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -20,6 +20,7 @@ Type: TypeAlias = Any
 F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 ADDRESS = ir.PointerType()
+CACHE_LINE = 64
 TYPE_OF_SIZE = {1: I8, 2: I16, 4: F32}
 _FLOAT_BITS = {F16: 16, F32: 32, F64: 64}
 
@@ -164,19 +165,35 @@ class Value:
         order = [lane + side for lane in range(self.lanes) for side in (0, self.lanes)]
         return self.shuffle(order, other)
 
-    def fold(self, combine: Any) -> Value:
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine all lanes into a scalar, always in the same order."""
         value = self
         while value.lanes > 1:
             half = value.lanes // 2
             value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
-        return Value(self.code, self.code.builder.extract_element(value.raw, I32(0)))
+        return value.lane(0)
+
+    def lane(self, number: int) -> Value:
+        return Value(self.code, self.code.builder.extract_element(self.raw, I32(number)))
 
     def sum(self) -> Value:
         return self.fold(Value.__add__)
 
     def max(self) -> Value:
         return self.fold(Value.at_least)
+
+
+def fold_each(vectors: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """Lane `i` of the result combines the lanes of `vectors[i]`.
+
+    This takes far fewer instructions than folding each by itself.
+    """
+    lanes = vectors[0].lanes
+    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [combine(a.shuffle(evens, b), a.shuffle(odds, b)) for a, b in pairs]
+    return vectors[0]
 
 
 Operand: TypeAlias = Value | float
@@ -234,10 +251,13 @@ class Pointer:
         value = (self + index).load()
         return value if value.is_float else value.to(I64)
 
-    def prefetch(self) -> None:
-        code = self.address.code
-        read, second_level, data = (code.value(flag, I32) for flag in (0, 2, 1))
-        code.call("llvm.prefetch.p0", ir.VoidType(), self.address, read, second_level, data)
+    def prefetch(self, count: Index = 1) -> None:
+        """Ask for that many elements from here on to be brought into the cache."""
+        code, line = self.address.code, CACHE_LINE * 8 // _bits(self.element)
+        read, nearest, data = (code.value(flag, I32) for flag in (0, 3, 1))
+        for offset in (range if isinstance(count, int) else code.range)(0, count, line):
+            address = (self + offset).address
+            code.call("llvm.prefetch.p0", ir.VoidType(), address, read, nearest, data)
 
 
 @dataclass(frozen=True)
@@ -281,7 +301,7 @@ class Code:
         self.builder = builder
         self.lanes = processor.lanes
         self._counter = counter
-        self._threads = Value(self, threads).to(I64)
+        self.threads = Value(self, threads).to(I64)
 
     def value(self, number: Operand, element: Type = I64) -> Value:
         if isinstance(number, Value):
@@ -339,7 +359,7 @@ class Code:
             yield index
             task.value = take()
         # Every thread draws one number too many. The last to do so rewinds for the next run.
-        with self.when(task.value.equals(self._threads + count - 1)):
+        with self.when(task.value.equals(self.threads + count - 1)):
             self.builder.store(I64(0), self._counter)
 
     def first(self, count: Index) -> Value:

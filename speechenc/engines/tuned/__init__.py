@@ -22,19 +22,19 @@ class TunedForm:
     def __init__(self, processor: Processor, threads: int) -> None:
         self.name = processor.name
         self._processor, self._threads = processor, threads
-        self._is_exact = True
+        self._precision = Precision.FLOAT
         self._panels: dict[Matrix, Panels] = {}
         self._pools: dict[Memory, NDArray[Any]] = {}
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
         if not self._panels:  # A decoder that is loaded later must not change the encoder.
-            self._is_exact = precision_of(matrices) is Precision.FLOAT
+            self._precision = precision_of(matrices)
         self._panels |= pack(self._processor, matrices, key)
 
     def allocate(self, memory: Memory) -> None:
         """Head after head, so that each is read in one sweep. Pages cost nothing until used."""
         size = memory.rows * 2 * memory.head_size + self._processor.lanes
-        kind = np.float32 if self._is_exact else np.float16
+        kind = np.float32 if self._precision is Precision.FLOAT else np.float16
         self._pools[memory] = np.empty((memory.heads, size), kind)
 
     def release(self, memory: Memory) -> None:
@@ -42,8 +42,7 @@ class TunedForm:
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
         launcher = Launcher(graph, self._processor, self._threads)
-        precision = Precision.FLOAT if self._is_exact else Precision.BITS_16
-        attending = Attending(launcher, precision, self._pools)
+        attending = Attending(launcher, self._precision, self._pools)
         return Lowering(launcher, attending, self._panels).lower(outputs)
 
     def close(self) -> None:

@@ -86,7 +86,9 @@ class Attending:
         self, step: steps.Attend, queries: Tensor, keys: Tensor, values: Tensor, *others: Tensor
     ) -> Rows:
         launcher, relative = self._launcher, None
-        head = attention.head_for(launcher.processor, self._precision, step.head_size)
+        is_refined = self._precision is Precision.BITS_8 and not step.coarse
+        precision = Precision.BITS_16 if is_refined else self._precision
+        head = attention.head_for(launcher.processor, precision, step.head_size)
         if step.origin is not None:
             table, its_queries = others
             packed = self._pack_keys(head, (table.rows,), table, None)

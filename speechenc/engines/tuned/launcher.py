@@ -19,11 +19,13 @@ from speechenc.engines.kernels.epilogue import Effect, Epilogue, Target
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.processors import Processor
 from speechenc.engines.kernels.tile import TILE_ROWS
+from speechenc.engines.kernels.vectors import CACHE_LINE
 from speechenc.engines.native import Node
 from speechenc.engines.tensor import Activation, Segments, Tensor
 
 FLOAT = 4
 
+_ALIASING_STRIDE = 1024  # Rows that are multiples of this apart compete for the same cache sets.
 _SPAN = 128  # Columns of one task of a product.
 _TASKS_PER_THREAD = 12  # Enough that the threads finish together.
 _FEWEST_ROWS = 6 * TILE_ROWS  # Of a task, since each task reads its weights anew.
@@ -63,9 +65,10 @@ class Launcher:
 
     def whole(self, tensor: Tensor) -> Node:
         """A node that holds just this tensor."""
-        rows = self.floats(tensor)
-        if rows.stride != tensor.width * FLOAT:
-            rows = self.finish(self.pending(tensor), tensor.segments, tensor.width)
+        rows = self.made[tensor]
+        if isinstance(rows, Pending) or rows.stride != tensor.width * FLOAT:
+            rows = self.finish(self.pending(tensor), tensor.segments, tensor.width, is_dense=True)
+            self.made[tensor] = rows
         return rows.node
 
     def launch(
@@ -80,9 +83,12 @@ class Launcher:
         segments: Segments,
         width: int,
         target: Target | Layout = Target.FLOATS,
+        is_dense: bool = False,
     ) -> Rows:
         arguments, rows, spans = pending.arguments, sum(segments), 1
         block, stride, element = 1, width * FLOAT, "f"
+        if stride % _ALIASING_STRIDE == 0 and not is_dense:
+            stride += CACHE_LINE
         if isinstance(target, Layout):
             block, stride, element = (
                 target.block,
@@ -92,6 +98,9 @@ class Launcher:
         if pending.kernel is product.multiply:
             tiling = _tiling(math.lcm(self.processor.panel, block), _HEIGHTS.get(rows, TILE_ROWS))
             arguments, spans = dict(arguments, tiling=tiling), divide_up(width, tiling.span)
+        if pending.kernel is rowwise.weighted_sum:
+            span = _tiling(math.lcm(self.processor.lanes, block), TILE_ROWS).span
+            arguments, spans = dict(arguments, span=range(span)), divide_up(width, span)
         if target is Target.MOMENTS:
             # Sums depend on where they are cut, so the cuts must not depend on the batch.
             ranges = row_ranges(segments, product.MOST_ROWS)
@@ -106,7 +115,7 @@ class Launcher:
 def _tiling(unit: int, height: int) -> product.Tiling:
     """A span is a whole number of panels, and of the blocks that its results are stored in."""
     span = max(1, _SPAN // unit) * unit if height == TILE_ROWS else unit
-    return product.Tiling(height, span)
+    return product.Tiling(height, unit, span)
 
 
 @lru_cache(maxsize=64)
