@@ -10,11 +10,14 @@ import typer
 
 from speechenc import __version__
 from speechenc.cli import audio_commands, bench_commands, model_commands
+from speechenc.cli.help import Command
 from speechenc.cli.messages import print_error
 from speechenc.errors import SpeechencError, UsageError
 
 app = typer.Typer(
     help="Run speech models from GGUF files on ggml.",
+    epilog="`speechenc COMMAND --help` shows its options, with examples.",
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -29,7 +32,7 @@ for command in (
     model_commands.models,
     model_commands.convert,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -41,7 +44,7 @@ def _without_command(
         print(f"speechenc {__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        print(context.get_help())
+        print(context.get_help(), file=sys.stderr)
         raise typer.Exit(2)
 
 

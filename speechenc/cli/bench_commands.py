@@ -3,33 +3,35 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from typer import Argument, Option
+from typer import Argument
 
 from speechenc.cli.messages import note, print_error, show_notes
-from speechenc.cli.options import AsJson, CpuMask, Quiet, Waiting
+from speechenc.cli.options import AsJson, CpuMask, Quiet, Waiting, model_names, option, own
 from speechenc.engines.threads import configure_process
 from speechenc.errors import UsageError
 
 DEFAULT_MODEL, DEFAULT_SECONDS, LONGEST_SECONDS = "random:moonshine-base", 10, 3600
 
 Format = Literal["table", "md", "csv", "json", "jsonl"]
+Values = list[str] | None
 
 
-def _swept(metavar: str, help: str, default: str, *names: str) -> Any:
-    panel = "Swept: lists such as 1,2,4, and ranges such as 1-8, 2-16+2 or 1-32*2"
-    return Option(*names, metavar=metavar, help=help, show_default=default, rich_help_panel=panel)
+def _swept(spelling: str, help: str, default: str, **settings: Any) -> Any:
+    return option("Swept", spelling, help, show_default=default, **settings)
 
 
 def devices(
     remote: Annotated[
-        list[str] | None,
-        Argument(metavar="rpc:HOST:PORT...", help="Servers to list too.", show_default=False),
+        Values, Argument(metavar="[rpc:HOST:PORT...]", help="Servers to list too.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List what can run models here."""
+    """List what can run models here.
+
+    speechenc devices
+    """
     from speechenc.cli.bench_output import print_machine
     from speechenc.tasks.hardware import describe_machine
 
@@ -42,53 +44,63 @@ def devices(
 
 def bench(
     audio: Annotated[
-        str | None,
-        Argument(metavar="AUDIO", help="In place of synthetic audio.", show_default=False),
+        str | None, Argument(metavar="[AUDIO]", help="A recording, in place of synthetic audio.")
     ] = None,
     models: Annotated[
-        list[str] | None,
-        _swept("MODEL", "random:NAME needs no download.", DEFAULT_MODEL, "-m", "--model"),
+        Values,
+        _swept(
+            "-m --model MODEL",
+            "random:NAME needs no download.",
+            DEFAULT_MODEL,
+            autocompletion=model_names,
+        ),
     ] = None,
-    types: Annotated[
-        list[str] | None, _swept("TYPE", "Of the weights.", "the model's", "--type")
-    ] = None,
+    types: Annotated[Values, _swept("--type TYPE", "The weight type.", "the model's")] = None,
     device_names: Annotated[
-        list[str] | None, _swept("NAME", "From `devices`.", "all local ones", "-d", "--device")
+        Values, _swept("-d --device NAME", "A name from `speechenc devices`.", "every local one")
     ] = None,
     threads: Annotated[
-        list[str] | None,
-        _swept("[BACKEND=]N", "For all jobs.", "the usable cores", "-t", "--threads"),
+        Values, _swept("-t --threads [BACKEND=]N", "For all jobs together.", "the usable cores")
     ] = None,
-    jobs: Annotated[list[str] | None, _swept("N", "Clips at once.", "1", "-j", "--jobs")] = None,
+    jobs: Annotated[Values, _swept("-j --jobs N", "Clips at once.", "1")] = None,
     seconds: Annotated[
-        list[str] | None,
-        _swept("S", "Of a clip.", f"{DEFAULT_SECONDS}, or all of AUDIO", "--seconds"),
+        Values,
+        _swept(
+            "--seconds SECONDS",
+            "The clip's length, to which AUDIO is cut or repeated.",
+            f"{DEFAULT_SECONDS}, or all of AUDIO",
+        ),
     ] = None,
-    repetitions: Annotated[
-        int, Option("-r", "--repetitions", min=1, metavar="N", help="Timed runs.")
-    ] = 5,
-    warm_up: Annotated[int, Option(min=0, metavar="N", help="Runs before those.")] = 1,
+    repetitions: Annotated[int, own("-r --repetitions N", "Timed runs.", min=1)] = 5,
+    warm_up: Annotated[int, own("--warm-up N", "Untimed runs before those.", min=0)] = 1,
     tokens: Annotated[
-        int, Option(min=0, max=256, metavar="N", help="For the decoder; 0 leaves it out.")
+        int, own("--tokens N", "Decoder steps, up to 256; 0 leaves it out.", min=0, max=256)
     ] = 32,
-    check: Annotated[bool, Option(help="Compare results with the CPU's at f32.")] = True,
-    profile: Annotated[bool, Option("--profile", help="Time each kind of operation.")] = False,
+    no_check: Annotated[
+        bool, own("--no-check", "Do not compare results with the CPU's at f32.")
+    ] = False,
+    profile: Annotated[bool, own("--profile", "Time each kind of operation.")] = False,
     compare: Annotated[
-        Path | None, Option(metavar="OTHER.json", help="Show ratios to an earlier run.")
-    ] = None,
-    format: Annotated[
-        Format | None, Option(metavar="FORMAT", help="table, md, csv, json or jsonl.")
+        Path | None, own("--compare OTHER.json", "Show ratios to an earlier run of the same work.")
     ] = None,
     output: Annotated[
-        Path | None,
-        Option("-o", "--output", metavar="FILE", help="Save it in its suffix's format."),
+        Path | None, option("Output", "-o --output FILE", "Save it; the suffix sets the format.")
     ] = None,
-    plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the sweep.")] = None,
+    format: Annotated[
+        Format | None, option("Output", "-f --format FORMAT", f"{', '.join(get_args(Format))}.")
+    ] = None,
+    plot: Annotated[Path | None, option("Output", "--plot FILE.png", "Draw the sweep.")] = None,
+    quiet: Quiet = False,
     cpu_mask: CpuMask = None,
     wait: Waiting = None,
-    quiet: Quiet = False,
 ) -> int:
-    """Time models on this machine, over every combination of settings."""
+    """Time models on this machine.
+
+    Every combination of -m, --type, -d, -t, -j and --seconds runs. Each takes a list, as in
+    `1,2,4`, and whole numbers may be a range: `1-8`, `2-16+2` or `1-32*2`.
+
+    speechenc bench -m random:whisper-base --type f16,q8_0 -t 1-4 -o here.json
+    """
     configure_process(cpu_mask, wait)
 
     from speechenc.audio import SAMPLE_RATE
@@ -98,8 +110,9 @@ def bench(
     from speechenc.tasks.hardware import describe_machine, gpu_advice
 
     show_notes(quiet)
-    destination = Output(format, output, plot, [audio, compare, *sweep.items(models or ())])
     baseline = Baseline(compare) if compare else None
+    read = filter(None, [audio, compare, *sweep.items(models or ())])
+    destination = Output(format, output, plot, read)
     recording = rows.read_recording(audio) if audio else None
     whole = DEFAULT_SECONDS if recording is None else len(recording) / SAMPLE_RATE
     lengths = sweep.numbers("--seconds", seconds or (), whole=False) or [whole]
@@ -113,7 +126,7 @@ def bench(
         jobs or ["1"],
         lengths,
     )
-    method = trial.Method(repetitions, warm_up, tokens, profile, check)
+    method = trial.Method(repetitions, warm_up, tokens, profile, checks=not no_check)
     settings = asdict(method) | {
         "audio": audio and Path(audio).name,
         "cpu_mask": cpu_mask,
@@ -132,9 +145,8 @@ def bench(
     if not report.rows:
         return status
     destination.finish(report, quiet)
-    if not device_names and (advice := gpu_advice(report.machine)):
-        for line in advice.splitlines():
-            note(line)
+    if not device_names and gpu_advice(report.machine):
+        note("no GPU is in use; `speechenc devices` says why")
     if failures := [row.error for row in report.rows if row.error]:
         print_error(
             f"{len(failures)} of {len(plan)} configurations failed; the first: {failures[0]}"

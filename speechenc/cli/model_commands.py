@@ -5,17 +5,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from speechenc.cli.messages import show_notes
-from speechenc.cli.options import MODEL_HELP, AsJson, Quiet
-from speechenc.tasks.choices import WeightType
+from speechenc.cli.options import MODEL_HELP, AsJson, Quiet, model_names, own
+from speechenc.tasks.choices import WEIGHT_TYPES, WeightType
 
-ModelArgument = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
+ModelArgument = Annotated[
+    str, Argument(metavar="MODEL", help=MODEL_HELP, autocompletion=model_names)
+]
 
 
 def info(model: ModelArgument, as_json: AsJson = False, quiet: Quiet = False) -> None:
-    """Show what a model is, and what it offers."""
+    """Show what a model is, and what it offers.
+
+    speechenc info whisper-base
+    """
     from speechenc.cli.tables import print_description
     from speechenc.tasks.description import describe
 
@@ -28,10 +33,13 @@ def info(model: ModelArgument, as_json: AsJson = False, quiet: Quiet = False) ->
 
 
 def models(
-    clear: Annotated[bool, Option("--clear", help="Empty the cache.")] = False,
+    clear: Annotated[bool, own("--clear", "Empty the cache.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the catalogue, and what the cache holds."""
+    """List the catalogue, and what the cache holds.
+
+    speechenc models
+    """
     from speechenc.cli.tables import megabytes, print_models
     from speechenc.files import cache_folder
     from speechenc.tasks.cache import cached_models, clear_cache
@@ -60,16 +68,22 @@ def models(
 
 def convert(
     model: ModelArgument,
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The GGUF to write.")],
+    output: Annotated[Path, own("-o --output FILE", "The GGUF to write. Required.")],
     type: Annotated[
         WeightType | None,
-        Option(
-            case_sensitive=False, help="4-bit types leave the encoder at q8_0.", show_default="f16"
+        own(
+            "--type TYPE",
+            f"{', '.join(WEIGHT_TYPES)}. 4-bit types leave the encoder at q8_0.",
+            case_sensitive=False,
+            show_default="f16",
         ),
     ] = None,
     quiet: Quiet = False,
 ) -> None:
-    """Write a model as a GGUF file."""
+    """Write a model as a GGUF file.
+
+    speechenc convert openai/whisper-base --type q8_0 -o whisper-base.gguf
+    """
     from speechenc.tasks import sources
 
     show_notes(quiet)

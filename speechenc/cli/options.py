@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,34 +15,42 @@ from speechenc.errors import UsageError
 from speechenc.tasks.choices import Attention
 
 MODEL_HELP = (
-    "A GGUF, a checkpoint folder, org/repo or a name from `models`; add :TYPE to requantise."
+    "A name from `speechenc models`, a GGUF file, a checkpoint folder or org/repo. "
+    "Add :TYPE, such as :q8_0, to pick the weight type."
 )
 
-ModelName = Annotated[str, Option("-m", "--model", metavar="MODEL", help=MODEL_HELP)]
+
+def option(section: str, spelling: str, help: str, **settings: Any) -> Any:
+    """`spelling` is as the help shows it: the names, and then what stands for the value."""
+    names = [word for word in spelling.split() if word.startswith("-")]
+    value = " ".join(spelling.split()[len(names) :]) or None
+    return Option(*names, metavar=value, help=help, rich_help_panel=section, **settings)
+
+
+own, _output, _audio, _corpora, _running = (
+    partial(option, section) for section in ("Options", "Output", "Audio", "Corpora", "Running")
+)
+
+
+def model_names() -> list[str]:
+    """For shell completion. Where none of these fits, the shell offers files."""
+    from speechenc.models.registry import CATALOGUE
+
+    return [*CATALOGUE, *map(str, Path().glob("*.gguf"))]
+
+
+ModelName = Annotated[str, own("-m --model MODEL", MODEL_HELP, autocompletion=model_names)]
 AttentionChoice = Annotated[
-    Attention, Option(help="For Qwen3-ASR: full ignores its 8 s windows, as some runtimes do.")
+    Attention, own("--attention", "For Qwen3-ASR: full ignores its 8 s windows.")
 ]
-Quiet = Annotated[bool, Option("-q", "--quiet", help="No progress or notes.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-
-
-def _audio(metavar: str, help: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Audio")
-
-
-def _corpus(help: str, *names: str, **settings: Any) -> Any:
-    return Option(*names, help=help, **settings, show_default=False, rich_help_panel="Corpora")
-
-
-def _running(*names: str, **settings: Any) -> Any:
-    return Option(*names, **settings, rich_help_panel="Running")
-
-
+Quiet = Annotated[bool, _output("-q --quiet", "Show no progress, notes or warnings.")]
+AsJson = Annotated[bool, _output("--json", "Print JSON.")]
 CpuMask = Annotated[
-    str | None, _running(metavar="CPUS", help="Run only on these processors: 0-3,8 or 0xF.")
+    str | None, _running("--cpu-mask CPUS", "Linux: run only on these, as in 0-3,8 or 0xF.")
 ]
 Waiting = Annotated[
-    Wait | None, _running(help="How idle threads wait.", show_default="spin briefly, then sleep")
+    Wait | None,
+    _running("--wait", "How idle threads wait.", show_default="spin briefly, then sleep"),
 ]
 
 
@@ -51,92 +60,89 @@ class AudioRun:
 
     inputs: Annotated[
         list[str] | None,
-        Argument(
-            metavar="INPUT...",
-            help="Audio or video files, folders of them, or - for standard input.",
-            show_default=False,
-        ),
+        Argument(metavar="INPUT...", help="Audio or video files, folders, or - for a pipe."),
     ] = None
     output: Annotated[
         str | None,
-        Option(
-            "-o",
-            "--output",
-            metavar="PATH",
-            help="A file, whose suffix sets the format, or a FOLDER/.",
+        _output(
+            "-o --output PATH",
+            "A file, whose suffix sets the format, or a FOLDER/ with a file for each input.",
+            show_default="standard output",
         ),
-    ] = None
-    plot: Annotated[
-        Path | None, Option(metavar="FILE.png", help="Draw the audio above the model's frames.")
-    ] = None
-    channel: Annotated[
-        str, _audio("N|mix|each", "One, from 0; their mix (default); or a result for each.")
-    ] = "mix"
-    offset: Annotated[
-        float, _audio("S", "Start here. Times stay those of the whole recording.")
-    ] = 0
-    duration: Annotated[float | None, _audio("S", "Take this many seconds.")] = None
-    chunk: Annotated[float | None, _audio("S", "The window for long audio; 0 means one pass.")] = (
-        None
-    )
-    raw: Annotated[
-        RawEncoding | None, _audio("FORMAT", "Headerless PCM: s16le, f32le, mulaw...")
-    ] = None
-    rate: Annotated[int | None, _audio("HZ", "The sample rate of --raw.")] = None
-    channels: Annotated[int | None, _audio("N", "The channels of --raw (default 1).")] = None
-    manifest: Annotated[
-        str | None,
-        _corpus("The inputs: a list of paths, wav.scp, NeMo JSON lines or CSV.", metavar="FILE"),
     ] = None
     overwrite: Annotated[
-        bool, _corpus("Replace results of other inputs or settings, and edits.", "--overwrite")
+        bool,
+        _output("--overwrite", "Replace results that were edited, or made with other settings."),
     ] = False
+    plot: Annotated[
+        Path | None, _output("--plot FILE.png", "Draw the audio above the model's frames.")
+    ] = None
+    timing: Annotated[bool, _output("--timing", "Show the time that each stage took.")] = False
+    quiet: Quiet = False
+    channel: Annotated[
+        str, _audio("--channel N|mix|each", "One, counted from 0; their mix; or a result for each.")
+    ] = "mix"
+    offset: Annotated[
+        float, _audio("--offset SECONDS", "Start here. Times stay those of the whole recording.")
+    ] = 0
+    duration: Annotated[float | None, _audio("--duration SECONDS", "Take only this much.")] = None
+    chunk: Annotated[
+        float | None, _audio("--chunk SECONDS", "The window for long audio; 0 means one pass.")
+    ] = None
+    raw: Annotated[
+        RawEncoding | None, _audio("--raw ENCODING", "Read headerless PCM: s16le, f32le, mulaw...")
+    ] = None
+    rate: Annotated[int | None, _audio("--rate HZ", "The sample rate of --raw.")] = None
+    channels: Annotated[
+        int | None, _audio("--channels N", "The channels of --raw.", show_default="1")
+    ] = None
+    manifest: Annotated[
+        str | None,
+        _corpora("--manifest FILE", "In place of INPUT: paths, wav.scp, NeMo JSON lines or CSV."),
+    ] = None
     jobs: Annotated[
-        int | None,
-        _corpus("Workers, which share the weights and the threads.", "-j", "--jobs", metavar="N"),
+        int | None, _corpora("-j --jobs N", "Workers, which share the weights and the threads.")
     ] = None
     shard: Annotated[
-        str | None, _corpus("Take every Nth input, beginning with I, from 0.", metavar="I/N")
+        str | None, _corpora("--shard I/N", "Take every Nth input, from number I (0 is the first).")
     ] = None
-    scheduler: Annotated[str | None, _corpus("Run on this Dask cluster.", metavar="ADDRESS")] = None
+    scheduler: Annotated[
+        str | None, _corpora("--scheduler ADDRESS", "Run on this Dask cluster.")
+    ] = None
     device: Annotated[
-        str,
-        _running(
-            "-d", "--device", metavar="NAME", help="auto, one of `devices`, or rpc:HOST:PORT."
-        ),
+        str, _running("-d --device NAME", "A name from `speechenc devices`, or rpc:HOST:PORT.")
     ] = "auto"
     threads: Annotated[
         list[str] | None,
         _running(
-            "-t",
-            "--threads",
-            metavar="[BACKEND=]N",
-            help="Threads; repeat it per backend.",
+            "-t --threads [BACKEND=]N",
+            "Repeat it for each backend.",
             show_default="the usable cores",
         ),
     ] = None
     cpu_mask: CpuMask = None
     wait: Waiting = None
-    timing: Annotated[
-        bool, _running("--timing", help="Print the time per stage on standard error.")
-    ] = False
-    quiet: Quiet = False
 
 
-def takes_audio(command: Callable[..., int]) -> Callable[..., int]:
+def takes_audio(command: Callable[..., int], without: Collection[str] = ()) -> Callable[..., int]:
     """Give a command the options of `AudioRun`, which reach it as its first argument."""
-    shared = inspect.signature(AudioRun).parameters
-    own = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()]
+    shared = {n: p for n, p in inspect.signature(AudioRun).parameters.items() if n not in without}
+    _, *others = inspect.signature(command).parameters.values()
 
     def wrapper(**values: Any) -> int:
         configure_process(values["cpu_mask"], values["wait"])
         return command(AudioRun(**{name: values.pop(name) for name in shared}), **values)
 
-    parameters = [*own[1:], *shared.values()]
+    parameters = [*(each.replace(kind=each.KEYWORD_ONLY) for each in others), *shared.values()]
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
     return wrapper
+
+
+takes_one_recording = partial(
+    takes_audio, without=("inputs", "manifest", "jobs", "shard", "scheduler")
+)
 
 
 def shard_numbers(text: str) -> tuple[int, int]:

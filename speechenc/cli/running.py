@@ -37,7 +37,7 @@ class Run(Observer):
     """Checks the options when it is made, so that wrong usage is found before a model loads."""
 
     def __init__(
-        self, options: AudioRun, task: str, model: str, format: str | None, **settings: Any
+        self, options: AudioRun, task: str, model: str, format: str | None, settings: dict[str, Any]
     ) -> None:
         """`settings` are the task's own options."""
         self._options, self._stop = options, threading.Event()
@@ -167,7 +167,7 @@ def _closing_line(summary: Summary) -> str:
 def _timing_report(models: Sequence[Model], summary: Summary) -> str:
     """Stages that overlap add up to more than the time that has passed."""
     engine, threads = models[0].engine, sum(model.engine.threads for model in models)
-    where = f"{engine.device.name}, {threads} threads, {engine.path} kernels"
+    where = f"{engine.device.name}, {threads} thread{'s' * (threads > 1)}, {engine.path} kernels"
     seconds = sum((Counter(model.stopwatch.seconds) for model in models), Counter[str]())
     fallbacks = ", ".join(sorted({name for model in models for name in model.engine.fallbacks}))
     audio = summary.duration

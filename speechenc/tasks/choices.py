@@ -4,6 +4,8 @@ from typing import Literal, get_args
 
 DEFAULT_MODEL = "wav2vec2-base-960h"
 DEFAULT_TRANSCRIBER = "whisper-base:q8_0"
+MAX_LINE_WIDTH, MAX_LINE_COUNT = 42, 2
+"""Of subtitles."""
 
 WeightType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_k"]
 Pool = Literal["mean", "max", "meanstd"]

@@ -1,0 +1,59 @@
+"""Help pages. Typer's own name Python types, and leave little of 80 columns for the text."""
+
+import inspect
+from typing import Any
+
+from typer.core import TyperArgument, TyperCommand, TyperOption
+
+Entry = tuple[str, str, str]
+"""What to type, what it means, and any default."""
+
+_TERM_COLUMNS = 25
+
+
+class Command(TyperCommand):
+    """The lines of its docstring that begin with `speechenc` are examples."""
+
+    @property
+    def description(self) -> str:
+        return inspect.cleandoc(self.help or "").partition("\nspeechenc ")[0].strip()
+
+    @property
+    def examples(self) -> list[str]:
+        lines = inspect.cleandoc(self.help or "").splitlines()
+        return [line for line in lines if line.startswith("speechenc ")]
+
+    def sections(self, context: Any) -> dict[str, list[Entry]]:
+        sections: dict[str, list[Entry]] = {"Arguments": [], "Options": []}
+        for each in self.params:
+            if isinstance(each, TyperArgument):
+                sections["Arguments"].append((each.display_name_raw, each.help or "", ""))
+            elif isinstance(each, TyperOption):
+                title = each.rich_help_panel or "Options"
+                sections.setdefault(title, []).append(_described(each, context))
+        return {title: section for title, section in sections.items() if section}
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (each for each in self.params if isinstance(each, TyperArgument))
+        return [*(each.display_name_raw for each in arguments), "[OPTIONS]"]
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        self.format_usage(ctx, formatter)
+        formatter.write_paragraph()
+        formatter.write_text(self.description)
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in self.examples))
+        for title, section in self.sections(ctx).items():
+            with formatter.section(title):
+                for term, text, default in section:
+                    rows = [(term.ljust(_TERM_COLUMNS), text)]
+                    formatter.write_dl(rows + [("", f"[default: {default}]")] * bool(default))
+
+
+def _described(option: TyperOption, context: Any) -> Entry:
+    term, text = ", ".join(sorted(option.opts, key=len)), option.help or ""
+    if option.is_flag:
+        return term, text, ""
+    term += " " + (option.metavar or option.display_type(context).strip("<>"))
+    default = option.show_default if isinstance(option.show_default, str) else option.default
+    return term, text, "" if default is None else str(default)
