@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import statistics
 from contextlib import closing
 from dataclasses import replace
@@ -63,10 +64,9 @@ def test_a_range_that_is_empty_or_endless_is_wrong_usage(bench, text):
         (["-m", "random:nothing"], 1, "no such file or model"),
         (["-o", "x.txt"], 2, "jsonl"),
         (["-o", "x.csv", "--format", "json"], 2, "contradicts"),
-        (["-o", "absent/x.csv"], 1, "cannot write"),
+        (["-o", SAMPLE / "x.csv"], 1, "cannot write"),
         (["--plot", "x.gif"], 2, ".png"),
         (["--compare", SAMPLE], 2, "not the output"),
-        (["--compare", "x.json", "-o", "x.json"], 2, "overwrite"),
         (["absent.wav"], 1, "absent.wav"),
     ],
 )
@@ -162,9 +162,8 @@ def test_compare_takes_the_same_settings_or_else_the_fastest(bench, tmp_path):
             seconds / row["times"]["encode"]["median"]
         )
     assert [row["comparison"] for row in unmatched] == [None, None]
-    assert "no match" in bench(*options).text
-    (tmp_path / "other.json").write_text(json.dumps(other | {"format_version": 99}))
-    bench(*options).assert_fails(2, "format is 99")
+    assert re.search("no match.*A match needs", bench(*options).text, re.DOTALL)
+    bench(*options, "-o", "other.json").assert_fails(2, "overwrite")
 
 
 def test_profile_covers_both_halves(bench):

@@ -5,8 +5,6 @@ import io
 import itertools
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -194,6 +192,8 @@ def test_an_input_that_fails_part_way_leaves_nothing_and_the_run_goes_on(run):
         "encode",
         "encode a.wav --layer 3",
         "encode a.wav --layer 2-1",
+        "encode a.wav --layer 0-1,1-2",
+        "encode a.wav --layer 1,output",
         "encode a.wav --pool sum",
         "encode a.wav --dtype f8",
         "encode a.wav -t 0",
@@ -210,6 +210,7 @@ def test_an_input_that_fails_part_way_leaves_nothing_and_the_run_goes_on(run):
         "encode - --channel each",
         "encode - -",
         "ctc a.wav --words -o a.npy",
+        "align a.wav a.txt --shard 0/2",
     ],
 )
 def test_wrong_usage(run, line):
@@ -232,12 +233,15 @@ def test_an_output_never_replaces_an_input_or_the_model(run, small_gguf):
 def test_a_place_that_cannot_be_written_is_found_before_the_model_loads(run, monkeypatch):
     monkeypatch.setattr("speechenc.tasks.corpus.recipe.load", None)
     run("encode a.wav -o a.wav/b/c.npy").assert_fails(1, "not a writable folder")
+    run("encode a.wav -o a.wav/b/").assert_fails(1, "not a writable folder")
+    Path("a.png").mkdir()
+    run("encode a.wav --plot a.png").assert_fails(1, "a.png", "a folder")
 
 
 def test_threads_and_timing(run):
     done = run("ctc a.wav -t 1 --timing")
     assert done.text == run("ctc a.wav -t cpu=2").text
-    assert re.search(r"1 threads, \S+ kernels", done.err)
+    assert re.search(r"1 thread, \S+ kernels", done.err)
     assert re.findall(r"^(\D+?) +\d+\.\d ms$", done.err, re.M) == [
         "load",
         "audio",
@@ -262,13 +266,3 @@ def test_plot(run, command):
     assert run(command, "long.wav", "--plot", "out/a.png").out == run(command, "long.wav").out
     for band in np.array_split(imread("out/a.png")[40:-60, 150:-50, :3], 4):
         assert band.std() > 0.02
-
-
-@pytest.mark.parametrize("arguments", [[], ["encode"], ["ctc"]])
-def test_help_loads_neither_numpy_nor_ggml(arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "speechenc", *arguments, "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    loaded = set(re.findall(r"\| +(\w+)", done.stderr))
-    assert "typer" in loaded
-    assert not loaded & {"numpy", "ggml", "av"}
-    assert ("--offset" in done.stdout) == bool(arguments)

@@ -5,12 +5,14 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import kaldiio
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 
 import speechenc
 from reference.corpus import relative_error
@@ -139,6 +141,24 @@ def test_what_is_not_this_runs_is_kept_until_overwrite(cli, small_gguf, output, 
     assert cli(*second).status == 0
 
 
+def test_values_too_large_for_f16_fail_that_input_alone(cli, checkpoint):
+    write_corpus(2)
+    soundfile.write("in/a/loud.wav", np.tile([1e5, -1e5], 8000), 16000, "FLOAT")
+    options = "-m", checkpoint("moonshine"), "--layer", "features", "--dtype", "f16"
+    done = cli("encode", "in", *options, "-o", "out/")
+    assert (done.status, counts(done)) == (1, "2 done, 0 skipped, 1 failed")
+    assert "loud.wav: some values are too large for f16" in done.err
+    assert sorted(results()) == ["a/00.npy", "b/00.npy"]
+
+
+def test_a_setting_that_does_not_shape_a_result_does_not_refuse_it(run):
+    write_corpus(1)
+    for first, second in (("-f srt", "-f srt --words"), ("-f txt", "--max-line-width 9")):
+        run(f"ctc in -o out/ {first}")
+        assert counts(run(f"ctc in -o out/ {second}")) == "0 done, 1 skipped, 0 failed"
+    run("ctc in -o out/ -f srt --max-line-width 9 -q").assert_fails(1, "other settings")
+
+
 def test_a_corpus_file_does_not_drop_results_unasked(run):
     write_corpus(4)
     run("ctc in -o all.txt")
@@ -256,6 +276,8 @@ def test_python_resumes_what_the_command_began(run, small_gguf):
         ("encode in --shard 2/2", "from 0"),
         ("encode in --shard 1", "I/N"),
         ("encode in -j 0", "-j"),
+        ("encode in -o out", "end the name in /"),
+        ("ctc in -o out.srt", "`-o out/ -f srt`"),
         ("encode in -f ark", "-o FILE.ark"),
         ("encode in -f parquet -o out/", "-o FILE.parquet"),
         ("encode in -o a.ark --dtype f16", "16-bit"),
@@ -272,9 +294,13 @@ def test_wrong_usage(run, line, word):
 
 @pytest.mark.parametrize(
     ("module", "options", "extra"),
-    [("recipe", "-o a.parquet", "parquet"), ("run", "-o out/ --scheduler 127.0.0.1:1", "dask")],
+    [
+        ("pyarrow", "-o a.parquet", "parquet"),
+        ("distributed", "-o out/ --scheduler 127.0.0.1:1", "dask"),
+        ("matplotlib", "--plot a.png", "plot"),
+    ],
 )
 def test_a_missing_extra_is_named(run, monkeypatch, module, options, extra):
-    write_corpus(2)
-    monkeypatch.setattr(f"speechenc.tasks.corpus.{module}.find_spec", lambda _: None)
+    write_corpus(1)
+    monkeypatch.setitem(sys.modules, module, None)
     run(f"encode in {options}").assert_fails(2, f"pip install 'speechenc[{extra}]'")

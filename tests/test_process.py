@@ -1,5 +1,6 @@
 """The command as a process: pipes, terminals, signals and full disks."""
 
+import io
 import json
 import os
 import pty
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from speechenc.tasks.writers.spool import Spool
 from tests.helpers import COMMAND, Outcome, write_clip
 from tests.recordings import wav_bytes
 
@@ -142,6 +144,18 @@ def test_a_disk_that_fills_up(start, cli, small_gguf, format):
         ended(process).assert_fails(1, f"out/long.{format}: cannot write")
     assert files() == {f"size.{format}", f"out/a.{format}"}
     assert Path(f"out/a.{format}").stat().st_size == limit // 2
+
+
+def test_many_layers_need_few_open_files(tmp_path):
+    """macOS allows a process 256, for all the inputs that are under way."""
+    layers = np.arange(40 * 2**15, dtype=np.float32).reshape(40, -1, 4)
+    before = len(list(Path("/dev/fd").iterdir()))
+    with Spool(tmp_path, -2) as spool:
+        for piece in np.split(layers, [5, 5, 3000], 1):
+            spool.append(piece)
+        assert len(list(Path("/dev/fd").iterdir())) <= before + 1
+        spool.copy_to(file := io.BytesIO())
+    assert file.getvalue() == layers.tobytes()
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

@@ -12,6 +12,7 @@ import webvtt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import speechenc
 from speechenc.errors import UsageError
 from speechenc.models.ctc import Word
 from speechenc.models.writing import ends_sentence
@@ -19,6 +20,7 @@ from speechenc.tasks.ctc import segment_of
 from speechenc.tasks.results import Segment, Transcript
 from speechenc.tasks.writers import Sink
 from speechenc.tasks.writers.subtitles import write_srt, write_vtt
+from tests.helpers import write_clip
 
 JOINER = "\u2060"
 
@@ -137,10 +139,23 @@ def test_cues_are_written_before_the_stream_ends():
     write_srt(sink, pieces())
 
 
-@pytest.mark.parametrize("limits", [(0, 2), (42, 0)])
-def test_limits_below_one_are_refused(limits):
+@pytest.mark.parametrize("limit", ["max_line_width", "max_line_count"])
+def test_limits_below_one_are_refused_before_any_work(limit, tmp_path):
     with pytest.raises(UsageError, match="at least 1"):
-        written(write_vtt, [], *limits)
+        speechenc.run_corpus("ctc", "absent.wav", output=tmp_path / "a.vtt", **{limit: 0})
+
+
+def test_the_command_keeps_to_its_limits(cli, small_gguf):
+    write_clip("a.wav", 3)
+    limits = "--max-line-width", 3, "--max-line-count", 1
+    usual, narrow = (
+        [
+            each.content
+            for each in srt.parse(cli("ctc", "a.wav", "-m", small_gguf, "-f", "srt", *more).text)
+        ]
+        for more in ((), limits)
+    )
+    assert max(map(len, narrow)) == 3 < max(map(len, usual))
 
 
 @pytest.mark.parametrize(

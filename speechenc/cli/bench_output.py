@@ -1,8 +1,7 @@
 """What `devices` and `bench` show and save."""
 
-import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -11,14 +10,13 @@ from rich.table import Column
 from rich.table import Table as RichTable
 
 from speechenc.cli.messages import printable
-from speechenc.cli.tables import print_table
-from speechenc.errors import OutputError, UsageError
+from speechenc.cli.tables import print_facts, print_table
 from speechenc.tasks.bench.chart import save_chart
 from speechenc.tasks.bench.records import Report
 from speechenc.tasks.bench.sweep import Configuration
 from speechenc.tasks.bench.tables import Table, as_markdown, summary, tables
 from speechenc.tasks.hardware import Machine, gpu_advice
-from speechenc.tasks.outputs import whole_file
+from speechenc.tasks.outputs import check_files, format_of, whole_file
 from speechenc.tasks.plot import check_can_plot
 
 _WRITERS: dict[str, Callable[[Report], str]] = {
@@ -52,7 +50,7 @@ def print_machine(machine: Machine) -> None:
         **{f"{name} build": " ".join(flags) for name, flags in machine.build.items() if flags},
     }
     print()
-    print_table(["", ""], [list(fact) for fact in facts.items()])
+    print_facts(facts)
     if advice := gpu_advice(machine):
         print(f"\n{advice}")
 
@@ -93,7 +91,7 @@ def _parts(table: Table, width: int) -> Iterator[dict[str, list[str]]]:
 
 def _print_report(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    print_table(["", ""], [[name, printable(text)] for name, text in summary(report).items()])
+    print_facts(summary(report))
     for table in tables(report):
         console.print(f"\n{printable(table.title)}", style="bold cyan")
         for number, columns in enumerate(_parts(table, console.width)):
@@ -111,26 +109,13 @@ class Output:
     """Checks its places when it is made, so that a long sweep is not lost at its end."""
 
     def __init__(
-        self,
-        format: str | None,
-        file: Path | None,
-        plot: Path | None,
-        inputs: list[str | Path | None],
+        self, format: str | None, file: Path | None, plot: Path | None, read: Iterable[str | Path]
     ) -> None:
-        suffix = file.suffix.lower().removeprefix(".") if file else "table"
-        self._format, self._file, self._plot = format or suffix, file, plot
-        if file and self._format not in _WRITERS:
-            raise UsageError(f"{file}: a file's format is one of {', '.join(_WRITERS)}")
-        if suffix in _WRITERS and suffix != self._format:
-            raise UsageError(f"{file}: its suffix contradicts --format {format}")
+        self._format = format_of(file, format, _WRITERS) if file else format or "table"
+        self._file, self._plot = file, plot
         if plot:
             check_can_plot(plot)
-        kept = {os.path.realpath(each) for each in inputs if each}
-        for path in filter(None, (file, plot)):
-            if os.path.realpath(path) in kept:
-                raise UsageError(f"{path}: the output would overwrite an input")
-            if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-                raise OutputError(f"{path}: cannot write there; name a file in a writable folder")
+        check_files([file, plot], read)
         self.streams = self._format == "jsonl" and not file
 
     def row_done(self, report: Report) -> None:

@@ -1,10 +1,13 @@
-"""The tables of `info` and `models`."""
+"""Tables on a terminal, and those of `info` and `models`."""
 
+import shutil
+import textwrap
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Column, Table
 
+from speechenc.cli.messages import printable
 from speechenc.tasks.cache import CachedModel
 from speechenc.tasks.description import CatalogueEntry, Description
 
@@ -17,12 +20,26 @@ def _millions(count: int) -> str:
     return f"{count / 1e6:,.1f} M"
 
 
+def print_facts(facts: dict[str, str]) -> None:
+    """A long word is never broken, so that a path can be copied."""
+    indent = max(map(len, facts)) + 2
+    wrapper = textwrap.TextWrapper(
+        shutil.get_terminal_size().columns,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for label, text in facts.items():
+        wrapper.initial_indent = label.ljust(indent)
+        print(wrapper.fill(printable(text)))
+
+
 def print_table(headers: list[str], rows: list[list[str]], right: int | None = None) -> None:
     columns = [
         Column(header, justify="right" if number == right else "left", overflow="fold")
         for number, header in enumerate(headers)
     ]
-    table = Table(*columns, box=None, pad_edge=False, show_header=any(headers))
+    table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*row)
     Console(markup=False, emoji=False, highlight=False).print(table)
@@ -38,14 +55,14 @@ def print_description(model: Description) -> None:
         "shortest clip": f"{1000 * model.shortest_seconds:g} ms",
         "commands": ", ".join(model.commands),
     }
-    print_table(["", ""], [list(fact) for fact in facts.items()])
+    print_facts(facts)
     print()
     rows = [[each.layer, str(each.width), f"{each.frame_rate:.5g}"] for each in model.layers]
     print_table(["layer", "width", "frames per second"], rows, right=1)
 
 
 def print_models(catalogue: list[CatalogueEntry], folder: Path, cached: list[CachedModel]) -> None:
-    rows = [[e.name, e.family, _millions(e.parameters), ", ".join(e.commands)] for e in catalogue]
+    rows = [[e.name, e.family, _millions(e.parameters), " ".join(e.commands)] for e in catalogue]
     print_table(["name", "family", "encoder", "commands"], rows, right=2)
     print(f"\nCache: {folder}" + ("" if cached else " (no models)"))
     if cached:

@@ -1,7 +1,7 @@
 """Planning a run: which results there will be, what each is called and where it goes."""
 
 # Links keep their names, and pathlib is slow for 100,000 paths.
-# ruff: noqa: PTH100, PTH110, PTH112, PTH122
+# ruff: noqa: PTH100, PTH112, PTH122
 
 import os
 from collections.abc import Collection, Sequence
@@ -12,6 +12,7 @@ from speechenc.audio.blocks import name_of
 from speechenc.audio.pipes import is_pipe
 from speechenc.audio.speech import Reading, count_channels
 from speechenc.errors import AudioError, UsageError
+from speechenc.tasks.outputs import format_of, is_stream
 
 _SHAREABLE = ("jsonl", "txt", "ctm")
 CONTAINERS = ("parquet", "ark")
@@ -145,32 +146,19 @@ def plan_jobs(
             raise UsageError(f"{format} holds a whole corpus; give `-o FILE.{format}`")
         return Plan(jobs, format or defaults[0], is_corpus, is_live, folder=Path(output))
     file = Path(output) if output and output != "-" else None
-    format = _format_of(file, format, formats, defaults[1])
+    if file and not file.suffix and not format:
+        raise UsageError(f"{file}: end the name in / for a folder, or give a suffix or --format")
+    format = format_of(file, format, formats) if file else format or defaults[1]
     if is_corpus and format not in _SHAREABLE + CONTAINERS:
-        raise UsageError(f"a {format} file holds one result; give `-o FOLDER/`, or use jsonl")
+        shared = ", ".join(each for each in formats if each in _SHAREABLE + CONTAINERS)
+        folder = file.with_suffix("") if file and file.name else "FOLDER"
+        raise UsageError(
+            f"{format} holds one result; give `-o {folder}/ -f {format}` for a file each, "
+            f"or use one of {shared}"
+        )
     if format in CONTAINERS and (not file or is_stream(file)):
         raise UsageError(f"{format} cannot be streamed; give `-o FILE.{format}`")
     if file and shard and not is_stream(file):
         index, count = shard
         file = file.with_stem(f"{file.stem}.{index:0{len(str(count - 1))}}-of-{count}")
     return Plan(jobs, format, is_corpus, is_live, file=file)
-
-
-def _format_of(
-    file: Path | None, format: str | None, formats: Collection[str], default: str
-) -> str:
-    suffix = file.suffix.lower().removeprefix(".") if file else ""
-    if format and suffix in formats and suffix != format:
-        raise UsageError(f"{file}: its suffix contradicts --format {format}")
-    format = format or (suffix if file else default)
-    if format not in formats:
-        choices = ", ".join(f".{each}" for each in formats)
-        raise UsageError(
-            f"{file}: end the name in {choices}, or in / for a folder, or give --format"
-        )
-    return format
-
-
-def is_stream(path: Path) -> bool:
-    """A FIFO or a device, such as `/dev/null`, is written to and never replaced."""
-    return os.path.exists(path) and not path.is_file() and not path.is_dir()

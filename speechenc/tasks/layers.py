@@ -33,8 +33,10 @@ def select_layers(choice: LayerChoice, depth: int) -> Selection:
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
         if not first <= last <= depth:
             raise UsageError(
-                f"no layer {part.strip()!r}: give numbers from 0 to {depth} "
-                f"(as in 1, 0,1 or 0-1), all, or one of {', '.join(_NAMES)}"
+                f"no layer {text!r}: give blocks from 0 to {depth} (as in 1, 0,1, 0-1 or all), "
+                f"or else just one of {', '.join(_NAMES)}"
             )
+        if twice := [number for number in range(first, last + 1) if number in numbers]:
+            raise UsageError(f"layer {twice[0]} is asked for twice in {text!r}")
         numbers += range(first, last + 1)
     return Selection(tuple(numbers), stacked=is_list or not text.isdigit())

@@ -1,14 +1,13 @@
 """Where results go. A file appears whole or not at all."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from speechenc.errors import OutputError, UsageError
 from speechenc.files import replacing
-from speechenc.tasks.jobs import Plan, is_stream
 
 
 def _identity(place: Path | str | int) -> tuple[int, int] | None:
@@ -19,26 +18,46 @@ def _identity(place: Path | str | int) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def check_not_inputs(outputs: Sequence[Path | str], plan: Plan, read: Sequence[Path]) -> None:
-    """`read` are the model's files and the manifest."""
+def check_not_inputs(outputs: Iterable[Path | str], read: Iterable[Path | str]) -> None:
     existing = {identity: output for output in outputs if (identity := _identity(output))}
-    if not existing:
-        return
-    for place in (*{0 if job.path == "-" else job.path for job in plan.jobs}, *read):
-        if (identity := _identity(place)) in existing:
+    for place in read if existing else ():
+        if (identity := _identity(0 if place == "-" else place)) in existing:
             raise UsageError(
                 f"{existing[identity]}: the output would overwrite an input or the model"
             )
 
 
-def check_outputs(plan: Plan, others: Sequence[Path], read: Sequence[Path]) -> None:
-    """Refuse, before any work, what cannot be written or would replace an input or the model."""
-    files = [path for path in (plan.file, *others) if path and not is_stream(path)]
-    check_not_inputs(files, plan, read)
-    for output in [*files, plan.folder / "*"] if plan.folder else files:
-        folder = next(each for each in target(output).parents if _identity(each))
-        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-            raise OutputError(f"{output}: cannot write: {folder} is not a writable folder")
+def check_files(outputs: Iterable[Path | None], read: Iterable[Path | str]) -> None:
+    """Refuse, before any work, what cannot be written or would replace something that is read."""
+    files = [path for path in outputs if path and not is_stream(path)]
+    check_not_inputs(files, read)
+    for path in files:
+        if path.is_dir():
+            raise OutputError(f"{path}: cannot write: it is a folder")
+        check_folder(target(path).parent, path)
+
+
+def check_folder(folder: Path, output: Path) -> None:
+    """It need not be there yet."""
+    nearest = next(each for each in (folder, *folder.parents) if _identity(each))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise OutputError(f"{output}: cannot write: {nearest} is not a writable folder")
+
+
+def format_of(file: Path, format: str | None, formats: Collection[str]) -> str:
+    """The one that is asked for, or else that of the suffix."""
+    suffix = file.suffix.lower().removeprefix(".")
+    if format and suffix in formats and suffix != format:
+        raise UsageError(f"{file}: its suffix contradicts --format {format}")
+    if (format := format or suffix) not in formats:
+        choices = ", ".join(f".{each}" for each in formats)
+        raise UsageError(f"{file}: end the name in {choices}, or give one as --format")
+    return format
+
+
+def is_stream(path: Path) -> bool:
+    """A FIFO or a device, such as `/dev/null`, is written to and never replaced."""
+    return bool(_identity(path)) and not path.is_file() and not path.is_dir()
 
 
 def target(path: Path) -> Path:

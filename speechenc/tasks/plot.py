@@ -1,6 +1,5 @@
 """A picture of a recording and its frames on one time axis, gathered in constant memory."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,6 +11,7 @@ from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.spectral import framed, hann
 from speechenc.errors import UsageError
 from speechenc.models.ctc import Alphabet, log_softmax
+from speechenc.tasks.extras import require_extra
 from speechenc.tasks.frames import Step
 
 _COLUMNS = 2048
@@ -66,11 +66,8 @@ class Plot:
     def __call__(self, step: Step) -> None:
         piece = step.frames
         self._start = piece.start if self._start is None else self._start
-        self._end, self._model, self._layer = (
-            piece.start + piece.duration,
-            piece.model,
-            piece.layers[-1],
-        )
+        self._end = piece.start + piece.duration
+        self._model, self._layer = piece.model, piece.layers[-1]
         runs: Floats = framed(np.pad(step.samples, ((_FRAME - _HOP) // 2, _FRAME)), _FRAME, _HOP)
         runs = runs[: -(-len(step.samples) // _HOP)]
         times = piece.start - self._start + np.arange(len(runs)) * _HOP / SAMPLE_RATE
@@ -101,6 +98,7 @@ class Plot:
 
     def _draw_sound(self, waveform: Any, spectrogram: Any, span: tuple[float, float]) -> None:
         edges, (high, low) = self._peaks.image(*span)
+        waveform.use_sticky_edges = False  # Or the lowest peak would touch the frame.
         waveform.stairs(high, edges, baseline=-low, fill=True)
         edges, powers = self._powers.image(*span)
         decibels = 10 * np.log10(powers + 1e-12)
@@ -131,5 +129,4 @@ class Plot:
 def check_can_plot(path: Path) -> None:
     if path.suffix.lower() != ".png":
         raise UsageError(f"{path}: the name of a plot must end in .png")
-    if not find_spec("matplotlib"):
-        raise UsageError("--plot needs matplotlib: pip install 'speechenc[plot]'")
+    require_extra("plot", "--plot")

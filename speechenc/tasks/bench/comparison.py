@@ -7,6 +7,7 @@ from pathlib import Path
 from speechenc.errors import UsageError
 from speechenc.tasks.bench.records import FORMAT_VERSION
 from speechenc.tasks.bench.rows import Comparison, Row
+from speechenc.tasks.versions import check_format_version
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,7 @@ class Baseline:
     def __init__(self, path: Path) -> None:
         try:
             report = json.loads(path.read_bytes())
-            if (version := report["format_version"]) != FORMAT_VERSION:
-                raise UsageError(f"{path}: its format is {version!r:.20}, not {FORMAT_VERSION}")
+            check_format_version(path, report["format_version"], FORMAT_VERSION, UsageError)
             self.processor = str(report["machine"]["processor"])
             self._rivals = [
                 _Rival(

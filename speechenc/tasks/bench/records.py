@@ -11,7 +11,7 @@ from speechenc.tasks.bench.rows import Row
 from speechenc.tasks.hardware import Machine
 
 FORMAT_VERSION = 1
-"""Raised when a key goes, or changes its meaning."""
+"""It rises when a key goes, or changes its meaning."""
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,10 @@ def _ratios(title: str, rows: Sequence[Row], labels: dict[str, list[str]]) -> Ta
         "encode": [f"{c.encode:.2f}x" if c else "" for c in found],
         "token": [f"{c.token:.2f}x" if c and c.token else "" for c in found],
     }
-    return Table(title, labels, {header: cells for header, cells in figures.items() if any(cells)})
+    figures = {header: cells for header, cells in figures.items() if any(cells)}
+    is_whole = all(row.comparison or row.error for row in rows)
+    advice = "A match needs the same model, --type, -j and --seconds as in the other run."
+    return Table(title, labels, figures, [] if is_whole else [advice])
 
 
 def tables(report: Report) -> Iterator[Table]:

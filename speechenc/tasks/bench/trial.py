@@ -33,11 +33,11 @@ _API_STAGES = {"front_end": "front end", "encoder": "encoder"}
 
 @dataclass(frozen=True)
 class Method:
-    repetitions: int = 5
-    warm_ups: int = 1
-    tokens: int = 32
-    profiles: bool = False
-    checks: bool = True
+    repetitions: int
+    warm_ups: int
+    tokens: int
+    profiles: bool
+    checks: bool
 
 
 @dataclass(frozen=True)

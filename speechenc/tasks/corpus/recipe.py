@@ -6,30 +6,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
-from importlib.util import find_spec
-from typing import Any, get_args
+from typing import Any
 
 from speechenc.audio.speech import Reading
-from speechenc.errors import AudioError, UsageError
+from speechenc.errors import AudioError
 from speechenc.files import content_digest
-from speechenc.tasks.choices import CtcFormat, EmbeddingFormat, TextFormat
 from speechenc.tasks.jobs import Job
 from speechenc.tasks.model import Model, load
 from speechenc.tasks.pairs import open_network
 from speechenc.tasks.results import Embeddings, Result, Transcript
 from speechenc.tasks.writers import Sink, Writer
 
-TASKS = {
-    "encode": (get_args(EmbeddingFormat), ("npy", "jsonl")),
-    "ctc": (get_args(CtcFormat), ("txt", "txt")),
-    "transcribe": (get_args(TextFormat), ("txt", "txt")),
-    "align": (get_args(TextFormat), ("txt", "txt")),
-}
-"""For each `Model.TASK_stream`: its formats, and the defaults for a folder and for a stream."""
-
 LOADING = {"attention": "windowed", "decoder": None}
 """The options of `load` that change results, with their defaults."""
-WRITING = {"words": False, "max_line_width": 42, "max_line_count": 2}
 OTHER_MODELS = ("decoder", "aligner")
 
 Stamp = tuple[int, int]
@@ -103,7 +92,7 @@ class Recipe:
     def model_digest(self) -> str:
         """The SHA-256 of the GGUF that runs, and of a separate decoder's after a `+`."""
         loading = self._located(self.loading)
-        network, _, find_decoder = open_network(self.model_path(self.model), **loading)
+        network, _, find_decoder = open_network(self._model_path(self.model), **loading)
         paths = [network.file.path]
         if self.task == "transcribe" and network.dialect.partner and (decoder := find_decoder()):
             paths.append(decoder.file.path)
@@ -111,7 +100,7 @@ class Recipe:
 
     def load(self, **placement: Any) -> Model:
         """Raises for options that the model cannot honour."""
-        model = load(self.model_path(self.model), **self._located(self.loading), **placement)
+        model = load(self._model_path(self.model), **self._located(self.loading), **placement)
         try:
             self._pieces(model, Job("-"))
         except BaseException:
@@ -127,7 +116,7 @@ class Recipe:
         following: Callable[[Job, Iterator[Result]], Iterator[Result]] = _unchanged,
     ) -> Outcome:
         """Write one input's result. If it fails, the sink may hold a part."""
-        began, path, model_path = time.perf_counter(), self._path(job), self.model_path(self.model)
+        began, path, model_path = time.perf_counter(), self._path(job), self._model_path(self.model)
         outcome = Outcome(job.refusal, None if job.is_live else stamp_of(path))
 
         def counted() -> Any:
@@ -148,53 +137,25 @@ class Recipe:
 
     def _pieces(self, model: Model, job: Job) -> Iterator[Result]:
         own = {"offset": job.offset, "duration": job.duration, "channel": job.channel}
-        options = (
-            self._located(self.options)
-            | self.live
-            | {k: v for k, v in own.items() if v is not None}
-        )
+        own = {name: value for name, value in own.items() if value is not None}
+        options = self._located(self.options) | self.live | own
         stream: Callable[..., Iterator[Result]] = getattr(model, f"{self.task}_stream")
         return stream(self._path(job), **options)
 
     def _path(self, job: Job) -> str:
         return os.path.join(self.base, job.path)  # noqa: PTH118
 
-    def model_path(self, name: str) -> str:
+    def _model_path(self, name: str) -> str:
         path = os.path.join(self.base, name)  # noqa: PTH118
         is_local = self.base and any(map(os.path.exists, (path, path.rpartition(":")[0])))
         return path if is_local else name
 
     def _located(self, options: dict[str, Any]) -> dict[str, Any]:
         names = (name for name in OTHER_MODELS if options.get(name))
-        return options | {name: self.model_path(os.fspath(options[name])) for name in names}
+        return options | {name: self._model_path(os.fspath(options[name])) for name in names}
 
 
 def _spelled(value: Any) -> str:
     if isinstance(value, list | tuple | range):
         return ",".join(map(_spelled, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def writer_for(task: str, format: str, writing: dict[str, Any], options: dict[str, Any]) -> Writer:
-    if format == "ark":
-        from speechenc.tasks.writers.kaldi import write_ark
-
-        if options.get("dtype") == "f16":
-            raise UsageError("Kaldi has no 16-bit matrices; leave out --dtype, or use parquet")
-        return write_ark
-    if format == "parquet":
-        if not find_spec("pyarrow"):
-            raise UsageError("parquet needs pyarrow: pip install 'speechenc[parquet]'")
-        from speechenc.tasks.writers.parquet import write_embeddings, write_transcript
-
-        return write_embeddings if task == "encode" else write_transcript
-    from speechenc.tasks.writers.arrays import ARRAY_WRITERS
-
-    if task == "encode":
-        return ARRAY_WRITERS[format]
-    from speechenc.tasks.writers.text import text_writers
-
-    writers = text_writers(writing["words"], writing["max_line_width"], writing["max_line_count"])
-    if writing["words"] and format not in writers:
-        raise UsageError(f"{format} holds log-probabilities, not --words")
-    return (ARRAY_WRITERS | writers)[format]

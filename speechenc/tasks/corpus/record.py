@@ -20,6 +20,7 @@ from speechenc.errors import OutputError
 from speechenc.files import digest
 from speechenc.tasks.corpus.recipe import Outcome, Recipe, Stamp
 from speechenc.tasks.jobs import Job
+from speechenc.tasks.versions import check_format_version
 from speechenc.tasks.writers import json_bytes
 
 FORMAT_VERSION = 1
@@ -120,8 +121,9 @@ class Record(ExitStack):
 
     def _take(self, line: dict[str, Any]) -> None:
         if line["kind"] == "run":
-            if line["format_version"] != FORMAT_VERSION:
-                raise OutputError(f"{self._file.name}: a newer speechenc wrote it; upgrade")
+            check_format_version(
+                self._file.name, line["format_version"], FORMAT_VERSION, OutputError
+            )
             self._recipes[line["run"]] = line["recipe"]
         elif line["kind"] == "corpus":
             self.corpora.append(line | {"recipe": self._recipes[line["run"]]})

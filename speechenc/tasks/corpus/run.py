@@ -9,7 +9,6 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field, fields
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,22 +20,28 @@ from speechenc.tasks.corpus.crew import Crew, Drafted, Drafts, Placement, divide
 from speechenc.tasks.corpus.recipe import (
     LOADING,
     OTHER_MODELS,
-    TASKS,
-    WRITING,
     Outcome,
     Recipe,
-    writer_for,
 )
 from speechenc.tasks.corpus.summary import Summary
+from speechenc.tasks.extras import require_extra
 from speechenc.tasks.frames import Step
-from speechenc.tasks.jobs import CONTAINERS, Job, is_stream, plan_jobs
+from speechenc.tasks.jobs import CONTAINERS, Job, plan_jobs
 from speechenc.tasks.model import Model
 from speechenc.tasks.naming import parse_name
-from speechenc.tasks.outputs import check_outputs, target, whole_file, writing
+from speechenc.tasks.outputs import (
+    check_files,
+    check_folder,
+    is_stream,
+    target,
+    whole_file,
+    writing,
+)
 from speechenc.tasks.results import Result
 from speechenc.tasks.writers import Sink, Writer, failure_line
+from speechenc.tasks.writers.formats import TASKS, take_writing, writer_for
 
-Place = str | os.PathLike[str]
+PathName = str | os.PathLike[str]
 
 
 class Observer:
@@ -70,7 +75,7 @@ class CorpusRun:
     output: str | None
     format: str | None
     options: dict[str, Any]
-    """Those of the task and of the audio, and those in `LOADING` and `WRITING`."""
+    """Those of the task, the audio, `load` and the writer."""
     shard: tuple[int, int] | None
     workers: int | None
     scheduler: str | None
@@ -88,19 +93,19 @@ class CorpusRun:
         reading.check_suits("-")
         where = self.inputs, self.manifest, self.output, self.format
         self.plan = plan = plan_jobs(*where, formats, defaults, reading, is_each, self.shard)
-        self._writing = {name: options.pop(name, usual) for name, usual in WRITING.items()}
+        self._writing = take_writing(plan.format, options)
         self._loading = {name: options.pop(name, usual) for name, usual in LOADING.items()}
         if self.task == "transcribe":
-            options["words"] = self._writing["words"] or plan.format in ("srt", "vtt", "ctm")
-        self.write: Writer = writer_for(self.task, plan.format, self._writing, options)
+            options["words"] = self._writing["words"] or plan.format == "ctm"
+        self.write: Writer = writer_for(self.task, plan.format, self._writing, options.get("dtype"))
         is_file = plan.file is not None and not is_stream(plan.file)
         self._is_kept = bool(plan.folder) or (is_file and plan.is_corpus)
         if self.workers is not None and self.workers < 1:
             raise UsageError(f"-j must be 1 or more, not {self.workers}")
         if self.scheduler and (plan.is_live or not self._is_kept):
             raise UsageError("--scheduler takes files, and needs `-o FOLDER/` or a corpus file")
-        if self.scheduler and not find_spec("distributed"):
-            raise UsageError("--scheduler needs Dask: pip install 'speechenc[dask]'")
+        if self.scheduler:
+            require_extra("dask", "--scheduler")
 
     def __call__(
         self,
@@ -109,11 +114,10 @@ class CorpusRun:
         also_reads: Sequence[Path] = (),
         also_writes: Sequence[Path] = (),
     ) -> Summary:
-        plan, (source, _) = self.plan, parse_name(self.model)
-        read = [source, *source.glob("*")] if isinstance(source, Path) else []
-        others = self.manifest, *map((self._loading | self.options).get, OTHER_MODELS)
-        read += [*map(Path, filter(None, others)), *also_reads]
-        check_outputs(plan, also_writes, read)
+        plan, read = self.plan, {*self._files_read(), *also_reads}
+        check_files([plan.file, *also_writes], read)
+        if plan.folder:
+            check_folder(target(plan.folder), plan.folder)
         self._placement, self._observer, self._summary = placement, observer, Summary()
         self._recipe = Recipe(
             task=self.task,
@@ -135,8 +139,17 @@ class CorpusRun:
         self._summary.seconds = time.perf_counter() - self._began
         return self._summary
 
-    def _keep(self, stack: ExitStack, read: list[Path]) -> None:
-        from speechenc.tasks.corpus.places import CorpusFile, Folder
+    def _files_read(self) -> Iterator[Path | str]:
+        source, _ = parse_name(self.model)
+        yield from [source, *source.glob("*")] if isinstance(source, Path) else ()
+        yield from filter(None, map((self._loading | self.options).get, OTHER_MODELS))
+        yield from [self.manifest] if self.manifest else ()
+        yield from (job.path for job in self.plan.jobs)
+
+    def _keep(self, stack: ExitStack, read: set[Path | str]) -> None:
+        """To a place whose record says what is finished."""
+        from speechenc.tasks.corpus.corpus_file import CorpusFile
+        from speechenc.tasks.corpus.places import Folder, Place
         from speechenc.tasks.corpus.record import Record
 
         plan, weights = self.plan, self._recipe.model_digest()
@@ -144,6 +157,7 @@ class CorpusRun:
         def opener(home: Path, sole: Path | None) -> Record:
             return stack.enter_context(Record(home, self._recipe, weights, sole))
 
+        place: Place
         if not plan.file:
             place = Folder(plan, self.overwrite, read, opener)
         elif self._is_kept:
@@ -236,11 +250,11 @@ def _scratch(stack: ExitStack, within: Path | None) -> Path:
 
 def run_corpus(
     task: str,
-    inputs: Place | Sequence[Place] = (),
+    inputs: PathName | Sequence[PathName] = (),
     *,
-    output: Place,
-    manifest: Place | None = None,
-    model: Place | None = None,
+    output: PathName,
+    manifest: PathName | None = None,
+    model: PathName | None = None,
     format: str | None = None,
     shard: tuple[int, int] | None = None,
     workers: int | None = None,
@@ -256,11 +270,11 @@ def run_corpus(
     """
     if task not in TASKS:
         raise UsageError(f"task cannot be {task!r}; choose from: {', '.join(TASKS)}")
-    places = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     run = CorpusRun(
         task=task,
         model=os.fspath(model or (DEFAULT_TRANSCRIBER if task == "transcribe" else DEFAULT_MODEL)),
-        inputs=[os.fspath(each) for each in places],
+        inputs=[os.fspath(each) for each in paths],
         manifest=os.fspath(manifest) if manifest else None,
         output=os.fspath(output),
         format=format,

@@ -9,7 +9,7 @@ from typing import IO, Any
 from speechenc.tasks.results import Result
 
 FORMAT_VERSION = 1
-"""Of the metadata in `npz` and `safetensors` files."""
+"""Of the metadata in `npz`, `safetensors` and `parquet`. It rises when a field goes or changes."""
 
 
 @dataclass(frozen=True)

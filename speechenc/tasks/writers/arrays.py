@@ -43,6 +43,11 @@ def _spooled(
         yield {"times": times, name: values}, sink.record(first, duration) | _settings(first)
 
 
+def _metadata(fields: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in fields.items() if value is not None}
+    return given | {"format_version": FORMAT_VERSION}
+
+
 def _write_npy_header(file: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
     np.lib.format.write_array_header_1_0(
         file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
@@ -78,10 +83,9 @@ def write_npz(sink: Sink, pieces: Iterator[Frames]) -> None:
         for name, spool in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 _copy_as_npy(spool, member)
-        for name, value in (fields | {"format_version": FORMAT_VERSION}).items():
-            if value is not None:
-                with archive.open(f"{name}.npy", "w") as member:
-                    np.save(member, value)
+        for name, value in _metadata(fields).items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, value)
 
 
 def write_safetensors(sink: Sink, pieces: Iterator[Frames]) -> None:
@@ -89,8 +93,7 @@ def write_safetensors(sink: Sink, pieces: Iterator[Frames]) -> None:
     with _spooled(sink, pieces) as (arrays, fields):
         metadata = {
             name: value if isinstance(value, str) else json_bytes(value).decode()
-            for name, value in (fields | {"format_version": FORMAT_VERSION}).items()
-            if value is not None
+            for name, value in _metadata(fields).items()
         }
         header: dict[str, Any] = {"__metadata__": metadata}
         stop = 0

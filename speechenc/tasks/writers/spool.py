@@ -1,5 +1,6 @@
 """Arrays that grow along their frames axis, held on disk until their length is known."""
 
+import math
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,9 +15,9 @@ _IN_MEMORY = 2**21
 _COPY_BYTES = 2**20
 
 
-def waiting_file(folder: Path | None, in_memory: int = _IN_MEMORY) -> IO[bytes]:
+def waiting_file(folder: Path | None) -> IO[bytes]:
     """A nameless file that only goes to disk once it is large."""
-    return tempfile.SpooledTemporaryFile(in_memory, dir=str(folder) if folder else None)
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(folder) if folder else None)
 
 
 def copy_whole(file: IO[bytes], target: IO[bytes]) -> None:
@@ -25,39 +26,42 @@ def copy_whole(file: IO[bytes], target: IO[bytes]) -> None:
 
 
 class Spool(ExitStack):
-    """Files put all of one layer before the next, so each layer waits in a file of its own."""
+    """Pieces come with all their layers, but files put the whole of one layer before the next."""
 
     def __init__(self, folder: Path | None, frames_axis: int) -> None:
         super().__init__()
-        self._folder, self._axis = folder, frames_axis
-        self._layers: list[IO[bytes]] = []
+        self._file, self._axis = self.enter_context(waiting_file(folder)), frames_axis
+        self._piece_sizes: list[int] = []
         self.shape: tuple[int, ...] = ()
         self.dtype: np.dtype[Any] = np.dtype(np.float32)
 
     def append(self, values: NDArray[Any]) -> None:
-        shape, layers = list(values.shape), values if values.ndim + self._axis else [values]
+        shape = list(values.shape)
         if self.shape:
             shape[self._axis] += self.shape[self._axis]
         self.shape, self.dtype = tuple(shape), values.dtype
-        self._layers = self._layers or [self._new_file(_IN_MEMORY // len(layers)) for _ in layers]
-        for file, layer in zip(self._layers, layers, strict=True):
-            file.write(np.ascontiguousarray(layer).ravel().data)
-
-    def _new_file(self, in_memory: int) -> IO[bytes]:
-        return self.enter_context(waiting_file(self._folder, in_memory))
+        if values.size:
+            self._piece_sizes.append(self._file.write(np.ascontiguousarray(values).ravel().data))
 
     def copy_to(self, target: IO[bytes]) -> None:
-        for file in self._layers:
-            copy_whole(file, target)
+        for runs in self.layers():
+            for run in runs:
+                target.write(run.ravel().data)
 
     def layers(self) -> Iterator[Iterator[NDArray[Any]]]:
         """For each layer, runs of its frames."""
-        frame_shape = self.shape[self._axis :][1:]
-        frame_bytes = int(np.prod(frame_shape)) * self.dtype.itemsize
+        count, frame_shape = math.prod(self.shape[: self._axis]), self.shape[self._axis :][1:]
+        frame_bytes = math.prod(frame_shape) * self.dtype.itemsize
+        most = (_COPY_BYTES // frame_bytes + 1) * frame_bytes
 
-        def runs(file: IO[bytes]) -> Iterator[NDArray[Any]]:
-            file.seek(0)
-            while data := file.read((_COPY_BYTES // frame_bytes + 1) * frame_bytes):
-                yield np.frombuffer(data, self.dtype).reshape(-1, *frame_shape)
+        def runs(layer: int) -> Iterator[NDArray[Any]]:
+            piece_start = 0
+            for piece_size in self._piece_sizes:
+                size = piece_size // count
+                for done in range(0, size, most):
+                    self._file.seek(piece_start + layer * size + done)
+                    data = self._file.read(min(most, size - done))
+                    yield np.frombuffer(data, self.dtype).reshape(-1, *frame_shape)
+                piece_start += piece_size
 
-        return map(runs, self._layers)
+        return map(runs, range(count))

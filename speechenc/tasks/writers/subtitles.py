@@ -4,20 +4,16 @@ import html
 import re
 from collections.abc import Iterator
 
-from speechenc.errors import UsageError
+from speechenc.tasks.choices import MAX_LINE_COUNT, MAX_LINE_WIDTH
 from speechenc.tasks.results import Transcript
 from speechenc.tasks.writers import Sink, utf8
 from speechenc.tasks.writers.cues import Cue, cues
-
-MAX_LINE_WIDTH, MAX_LINE_COUNT = 42, 2
 
 _SRT_MARKUP = re.compile(r"<(?=\s*[/a-zA-Z>])|\{(?=\\|\w:)|\\(?=[a-zA-Z])|&(?=#?\w+;)|--(?=>)")
 """SRT has no escapes, so an invisible word joiner goes after these."""
 
 
 def _cues(pieces: Iterator[Transcript], width: int, line_count: int) -> Iterator[Cue]:
-    if min(width, line_count) < 1:
-        raise UsageError("the line width and line count of subtitles must be at least 1")
     return cues((segment for piece in pieces for segment in piece.segments), width, line_count)
 
 

@@ -9,7 +9,6 @@ from functools import partial
 from speechenc.tasks.results import Transcript
 from speechenc.tasks.writers import Sink, Writer, json_bytes, utf8
 from speechenc.tasks.writers.spool import copy_whole, waiting_file
-from speechenc.tasks.writers.subtitles import write_srt, write_vtt
 
 
 def _one_field(text: str) -> str:
@@ -87,13 +86,11 @@ def write_json(sink: Sink, pieces: Iterator[Transcript]) -> None:
         sink.file.write(b"]}\n")
 
 
-def text_writers(words: bool, line_width: int = 42, line_count: int = 2) -> dict[str, Writer]:
+def text_writers(words: bool) -> dict[str, Writer]:
     return {
         "txt": partial(write_txt, words=words),
         "json": write_json,
         "jsonl": write_json,
-        "srt": partial(write_srt, max_line_width=line_width, max_line_count=line_count),
-        "vtt": partial(write_vtt, max_line_width=line_width, max_line_count=line_count),
         "tsv": partial(write_tsv, words=words),
         "ctm": write_ctm,
     }
