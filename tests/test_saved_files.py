@@ -1,7 +1,7 @@
 """Files that a release has written, as users keep them, still open.
 
-`tests/saved/1` holds version 1 of each format. Never write it again: when a version rises, add a
-folder with `python -m tests.test_saved_files FOLDER`.
+`tests/saved/outputs-1` holds version 1 of each format. Never write it again: when a version rises,
+add a folder with `python -m tests.test_saved_files FOLDER`.
 """
 
 import json
@@ -25,7 +25,7 @@ from speechenc.cli.app import run
 from speechenc.tasks.bench import isolation, rows
 from tests.helpers import STORED, write_clip
 
-SAVED = Path(__file__).parent / "saved" / "1"
+SAVED = Path(__file__).parent / "saved" / "outputs-1"
 HOME = "/data"
 """Stands in the records for the folder that they were made in."""
 ENCODE = "encode in -m model.gguf --layer 0,2 --pool mean -o"
