@@ -192,7 +192,6 @@ def test_an_input_that_fails_part_way_leaves_nothing_and_the_run_goes_on(run):
         "encode",
         "encode a.wav --layer 3",
         "encode a.wav --layer 2-1",
-        "encode a.wav --layer 0-1,1-2",
         "encode a.wav --layer 1,output",
         "encode a.wav --pool sum",
         "encode a.wav --dtype f8",

@@ -78,6 +78,16 @@ def test_kaldiio_and_pyarrow_read_back(run, model, options):
         assert [key for key, _ in kaldiio.load_ark(ark)] == list(clips)
 
 
+def test_a_layer_that_is_asked_for_twice_is_in_its_ark_once(run, model):
+    clips = write_corpus(2)
+    assert run("encode in --layer 0-1,1-2 -o all.ark").status == 0
+    for layer in range(3):
+        with Path(f"all.layer{layer}.ark").open("rb") as ark:
+            for (key, found), name in zip(kaldiio.load_ark(ark), clips, strict=True):
+                assert key == name
+                np.testing.assert_array_equal(found, alone(model, clips[name], layer=layer))
+
+
 def test_text_in_parquet_is_that_of_json(run):
     write_corpus(3)
     run("ctc in -o all.parquet")

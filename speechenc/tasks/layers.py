@@ -36,7 +36,5 @@ def select_layers(choice: LayerChoice, depth: int) -> Selection:
                 f"no layer {text!r}: give blocks from 0 to {depth} (as in 1, 0,1, 0-1 or all), "
                 f"or else just one of {', '.join(_NAMES)}"
             )
-        if twice := [number for number in range(first, last + 1) if number in numbers]:
-            raise UsageError(f"layer {twice[0]} is asked for twice in {text!r}")
         numbers += range(first, last + 1)
     return Selection(tuple(numbers), stacked=is_list or not text.isdigit())

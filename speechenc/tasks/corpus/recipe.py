@@ -45,13 +45,14 @@ class Outcome:
     seconds: float = 0
     text: str | None = None
     layers: tuple[int | str, ...] = ()
+    """Each once, as an `ark` has them."""
 
     def add(self, piece: Result) -> None:
         self.duration = round(self.duration + piece.duration, 7)
         if (times := getattr(piece, "times", None)) is not None:
             self.frames = (self.frames or 0) + len(times)
         if isinstance(piece, Embeddings):
-            self.layers = piece.layers
+            self.layers = tuple(dict.fromkeys(piece.layers))
         if isinstance(piece, Transcript):
             self.text = f"{self.text or ''} {piece.text}".strip()
 

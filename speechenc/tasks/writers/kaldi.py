@@ -18,6 +18,6 @@ def write_ark(sink: Sink, pieces: Iterator[Embeddings]) -> None:
         for piece in itertools.chain([first], pieces):
             values.append(piece.embeddings)
         sizes = b"".join(struct.pack("<bi", 4, size) for size in values.shape[-axes:])
-        for runs in values.layers():
+        for runs in dict(zip(first.layers, values.layers(), strict=True)).values():  # Each once.
             sink.file.write(os.fsencode(sink.id) + (b" \0BFV ", b" \0BFM ")[axes - 1] + sizes)
             sink.file.writelines(run.tobytes() for run in runs)
