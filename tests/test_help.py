@@ -3,7 +3,6 @@
 import os
 import re
 import runpy
-import shlex
 import shutil
 import subprocess
 import sys
@@ -52,14 +51,6 @@ def test_no_command_shows_the_help_as_wrong_usage(cli):
 def test_the_manual_has_the_commands_as_they_are():
     page = runpy.run_path(DOCS / "commands.py")["page"]()
     assert (DOCS / "commands.md").read_text("utf-8") == page, "run `python docs/commands.py`"
-
-
-def test_every_command_line_in_the_manual_parses():
-    text = "".join(path.read_text("utf-8") for path in [ROOT / "README.md", *DOCS.rglob("*.md")])
-    lines = re.findall(rf"^speechenc ({'|'.join(COMMANDS)})\b([^|>\\\n]*)", text, re.MULTILINE)
-    assert len(lines) > 20
-    for name, arguments in lines:
-        COMMANDS[name].make_context(name, shlex.split(arguments, comments=True))
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")

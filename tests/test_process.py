@@ -176,7 +176,7 @@ def test_a_fifo_as_output_is_written_to_and_stays(start):
 def test_a_terminal_shows_progress_and_a_summary(start):
     status, shown = on_terminal(start, "encode long.wav")
     assert status == 0
-    assert re.search(r"long .* \d+x real time +\d:\d\d left", shown)
+    assert re.search(r"long .* [\d.]+x real time +\d:\d\d left", shown)
     assert re.search(r"shape +\[2999, \d+\] float32, 50 frames per second", shown)
     assert "█" in shown
     assert max(map(len, shown.splitlines())) <= 80

@@ -52,7 +52,8 @@ def run(arguments: list[str] | None = None) -> int:
     try:
         return int(app(arguments, prog_name="speechenc", standalone_mode=False) or 0)
     except typer.TyperException as error:
-        print_error(f"{error.format_message()} See --help.")
+        message = error.format_message().replace("Value error, ", "").removesuffix(".")
+        print_error(f"{message} (see --help)")
         return 2
     except SpeechencError as error:
         print_error(error)

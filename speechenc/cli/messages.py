@@ -1,4 +1,4 @@
-"""What goes to standard error."""
+"""What goes to standard error, and how figures are worded there."""
 
 import logging
 import os
@@ -8,6 +8,16 @@ import sys
 def printable(text: object) -> str:
     """One line, even if a file's name holds a line break or an escape sequence."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{rest:02}" if hours else f"{minutes}:{rest:02}"
+
+
+def real_time(speed: float) -> str:
+    return f"{speed:.{int(speed < 9.95)}f}x real time"
 
 
 def print_error(error: object) -> None:

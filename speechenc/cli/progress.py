@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
 
+from speechenc.cli.messages import clock, real_time
 from speechenc.tasks.frames import Step
 
 if TYPE_CHECKING:
@@ -14,13 +15,6 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 _REDRAW_SECONDS = 0.25
-
-
-def clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
 
 
 def _new_bar() -> "Progress":
@@ -75,7 +69,7 @@ class CorpusBar(_Bar):
             if (now := time.perf_counter()) - self._drawn < _REDRAW_SECONDS:
                 return
             self._drawn, elapsed = now, now - self._began
-            figures = f"{clock(self._audio)}  {self._audio / elapsed:.0f}x real time"
+            figures = f"{clock(self._audio)}  {real_time(self._audio / elapsed)}"
             if self._ended:
                 figures += f"  {clock(elapsed * (self._inputs / self._ended - 1))} left"
             self._update(f"{self._ended}/{self._inputs}", self._ended, self._inputs, figures)
@@ -109,7 +103,7 @@ class ProgressBar(_Bar):
         if step.is_last and self._inputs == 1:
             return
         speed = self._done / (time.perf_counter() - self._began)
-        figures = f"{clock(self._done)}  {speed:.0f}x real time"
+        figures = f"{clock(self._done)}  {real_time(speed)}"
         if step.length:
             figures += f"  {clock(max(step.length - self._done, 0) / speed)} left"
         self._update(self._label, self._done, step.length, figures)

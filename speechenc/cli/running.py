@@ -11,9 +11,9 @@ from typing import Any
 
 from speechenc.audio.blocks import name_of
 from speechenc.audio.pipes import is_pipe
-from speechenc.cli.messages import note, print_error, printable, show_notes
+from speechenc.cli.messages import clock, note, print_error, printable, real_time, show_notes
 from speechenc.cli.options import AudioRun, shard_numbers
-from speechenc.cli.progress import CorpusBar, ProgressBar, clock
+from speechenc.cli.progress import CorpusBar, ProgressBar
 from speechenc.engines.threads import parse_threads
 from speechenc.errors import UsageError
 from speechenc.tasks.corpus.recipe import Outcome
@@ -157,8 +157,8 @@ class Run(Observer):
 def _closing_line(summary: Summary) -> str:
     line = f"{summary.done} done, {summary.skipped} skipped, {summary.failed} failed"
     if summary.duration:
-        speed = summary.duration / summary.seconds
-        line += f"; {clock(summary.duration)} of audio at {speed:.0f}x real time"
+        speed = real_time(summary.duration / summary.seconds)
+        line += f"; {clock(summary.duration)} of audio at {speed}"
     if (rate := summary.word_error_rate) is not None:
         line += f"; word error rate {rate:.2%} ({summary.word_errors}/{summary.words})"
     return line
@@ -171,7 +171,7 @@ def _timing_report(models: Sequence[Model], summary: Summary) -> str:
     seconds = sum((Counter(model.stopwatch.seconds) for model in models), Counter[str]())
     fallbacks = ", ".join(sorted({name for model in models for name in model.engine.fallbacks}))
     audio = summary.duration
-    speed = f"{audio:.2f} s of audio at {audio / summary.seconds:.0f}x real time"
+    speed = f"{audio:.2f} s of audio at {real_time(audio / summary.seconds)}"
     return "\n".join(
         [
             f"{models[0].name} on {where}" + f", {len(models)} workers" * (len(models) > 1),

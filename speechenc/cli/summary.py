@@ -11,7 +11,7 @@ from rich.text import Text
 
 from speechenc.arrays import Floats
 from speechenc.audio.blocks import name_of
-from speechenc.cli.messages import printable
+from speechenc.cli.messages import printable, real_time
 from speechenc.tasks.images import is_image
 from speechenc.tasks.results import Embeddings
 from speechenc.tasks.writers import Sink
@@ -53,7 +53,7 @@ def write_summary(sink: Sink, pieces: Iterator[Embeddings]) -> None:
         "model": f"{first.model}, layer {','.join(map(str, first.layers))}",
         "shape": f"{shape} {values.dtype}, "
         + (f"{first.pool} of all {unit}" if first.pool else rate),
-        **({} if is_picture else {"speed": f"{speed:.0f}x real time"}),
+        **({} if is_picture else {"speed": real_time(speed)}),
         "values": " ".join(f"{value:.4f}" for value in values.ravel()[:6]) + " ...",
     }
     for label, text in rows.items():
