@@ -1,5 +1,6 @@
 """The command as a process: pipes, terminals, signals and full disks."""
 
+import io
 import json
 import os
 import pty
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from speechenc.tasks.writers.spool import Spool
 from tests.helpers import COMMAND, Outcome, write_clip
 from tests.recordings import wav_bytes
 
@@ -144,6 +146,18 @@ def test_a_disk_that_fills_up(start, cli, small_gguf, format):
     assert Path(f"out/a.{format}").stat().st_size == limit // 2
 
 
+def test_many_layers_need_few_open_files(tmp_path):
+    """macOS allows a process 256, for all the inputs that are under way."""
+    layers = np.arange(40 * 2**15, dtype=np.float32).reshape(40, -1, 4)
+    before = len(list(Path("/dev/fd").iterdir()))
+    with Spool(tmp_path, -2) as spool:
+        for piece in np.split(layers, [5, 5, 3000], 1):
+            spool.append(piece)
+        assert len(list(Path("/dev/fd").iterdir())) <= before + 1
+        spool.copy_to(file := io.BytesIO())
+    assert file.getvalue() == layers.tobytes()
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_standard_output_on_a_full_disk(start):
     with Path("/dev/full").open("wb") as full, start("ctc a.wav", stdout=full) as process:
@@ -162,7 +176,7 @@ def test_a_fifo_as_output_is_written_to_and_stays(start):
 def test_a_terminal_shows_progress_and_a_summary(start):
     status, shown = on_terminal(start, "encode long.wav")
     assert status == 0
-    assert re.search(r"long .* \d+x real time +\d:\d\d left", shown)
+    assert re.search(r"long .* [\d.]+x real time +\d:\d\d left", shown)
     assert re.search(r"shape +\[2999, \d+\] float32, 50 frames per second", shown)
     assert "█" in shown
     assert max(map(len, shown.splitlines())) <= 80
