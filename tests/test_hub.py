@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -21,7 +22,9 @@ class Handler(BaseHTTPRequestHandler):
         path, files = urlsplit(self.path).path, self.server.files
         self.server.requests.append(path)
         name = path.rpartition("/")[2]
-        if "/org/repo" not in path:
+        if self.server.refusal:
+            self.reply(*self.server.refusal)
+        elif "/org/repo" not in path:
             self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
         elif "/tree/" in path:
             tree = [
@@ -59,7 +62,7 @@ def hub(tmp_path, monkeypatch, empty_cache):
     for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
         monkeypatch.delenv(name)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.requests = {}, []
+        server.files, server.requests, server.refusal = {}, [], None
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
         monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -112,18 +115,35 @@ def test_an_unknown_architecture_is_found_before_its_weights_are_fetched(hub):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"),
+    ("name", "refusal", "words"),
     [
-        ("org/other", "no such model on the hub"),
-        ("org/repo/other.gguf", "no such model on the hub"),
-        ("org/repo", "name a file"),
+        ("org/other", None, ["no such model on the hub", "check the name"]),
+        ("org/repo/other.gguf", None, ["no such model on the hub"]),
+        ("org/repo", None, ["name a file"]),
+        ("org/repo", (401, b"", {"X-Error-Code": "GatedRepo"}), ["gated", "accept its terms"]),
+        ("org/repo", (403, b""), ["refuses access", "hf auth login"]),
+        ("org/repo/small.gguf", (503, b""), ["error 503", "try again later"]),
     ],
 )
-def test_what_the_hub_does_not_have(hub, name, cause):
-    hub.files = {"small.gguf": b""}
-    info(name).assert_fails(1, name, cause)
+def test_what_the_hub_does_not_give(hub, name, refusal, words):
+    hub.files, hub.refusal = {"small.gguf": b""}, refusal
+    info(name).assert_fails(1, name, *words)
+    assert hub.requests.count(hub.requests[-1]) < 5, "a user would wait through five retries"
 
 
-def test_offline_with_a_cold_cache(hub, monkeypatch):
+@pytest.mark.parametrize("name", ["moonshine-tiny", "org/repo/small.gguf"])
+def test_a_first_run_with_no_network(hub, monkeypatch, name):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        info(name).assert_fails(1, name, "check the network")
+
+
+def test_a_first_run_offline(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    info("moonshine-tiny").assert_fails(1, "moonshine-tiny", "cannot download")
+    info("moonshine-tiny").assert_fails(1, "moonshine-tiny", "HF_HUB_OFFLINE is set")
+
+
+def test_a_download_that_cannot_be_saved(hub, tmp_path):
+    (tmp_path / "hub").write_text("a file")
+    info("org/repo").assert_fails(1, "cannot save", "HF_HOME")
