@@ -109,11 +109,18 @@ def test_a_text_longer_than_the_band():
 def test_words_after_an_unspoken_passage_keep_their_places(count):
     said = babble(330, 0)
     words = align_words(heard(" ".join(said)), " ".join(said[:80] + babble(count, 1) + said[80:]))
-    found, expected = spans(words[:80] + words[80 + count :]), places(" ".join(said))
-    assert [start for start, _ in found] == [start for start, _ in expected]
-    # The word before the passage may give up its last letters to it.
-    assert found[:79] + found[80:] == expected[:79] + expected[80:]
+    assert spans(words[:80] + words[80 + count :]) == places(" ".join(said))
     assert np.median([word.probability for word in words[80 : 80 + count]]) == 0
+
+
+@pytest.mark.parametrize("unspoken", ["A", "THE", "TALL", "OUR", "SO IT IS"])
+@pytest.mark.parametrize("place", range(1, 8))
+def test_a_word_that_is_not_said_takes_no_time_from_those_that_are(unspoken, place):
+    speech, count = "WE TELL A LONG TALE TO THEM ALL", len(unspoken.split())
+    said = speech.split()
+    words = align_words(heard(speech), " ".join([*said[:place], unspoken, *said[place:]]))
+    sure = [word for word in words if word.probability > 0.9]
+    assert (len(words), spans(sure)) == (len(said) + count, places(speech))
 
 
 @pytest.mark.parametrize(("unspoken", "after"), [(500, 200), (700, 5), (60, 0)])

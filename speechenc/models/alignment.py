@@ -28,11 +28,11 @@ class Chain:
     leaps: Indices
     """For each state, how far back a leap to it begins, or 0."""
     step_costs: Floats
-    """For each state, the cost of stepping into it."""
+    """For each state, the cost of stepping into it, or of landing on it from an exit."""
     slack: int
     """How many states at each end a path need not pass through."""
     exits: Indices
-    """States, in order. A path may leave out whatever lies between two of them."""
+    """States, in order. A move to one may land on any later one, and leave out what is between."""
     exit_cost: float = 0
     cost_per_state_left_out: float = 0
 
@@ -92,18 +92,19 @@ class _Search:
         sources, step_costs = (own - leaps).astype(np.intp), self.chain.step_costs[band]
         exits = self.exits()
         tolls = (exits * self.chain.cost_per_state_left_out).astype(np.float32)
+        landing_costs = tolls + step_costs[exits] + self.chain.exit_cost
         for emitted, origin in zip(emissions, origins, strict=True):
             stepped, leaped = one_back - step_costs, totals.take(sources)
             best = np.maximum(totals, stepped)
             moves = np.maximum((stepped > totals).view(np.int8), (leaped > best) * leaps)
             np.subtract(own, moves, out=origin)
             np.maximum(best, leaped, out=best)
-            leaving = totals[exits] + tolls
+            leaving = best[exits] + tolls
             lead = np.maximum.accumulate(leaving)
-            arriving = lead - tolls - self.chain.exit_cost
+            arriving = lead - landing_costs
             gains = arriving > best[exits]
             best[exits[gains]] = arriving[gains]
-            origin[exits[gains]] = np.maximum.accumulate(exits * (leaving == lead))[gains]
+            origin[exits[gains]] = origin[np.maximum.accumulate(exits * (leaving == lead))[gains]]
             np.add(best, emitted, out=totals)
         self.totals = totals
         return origins

@@ -38,6 +38,11 @@ def _is_letter(character: str) -> bool:
     return unicodedata.category(character) in ("Lu", "Ll", "Lt", "Lo", "Mc", "Mn")
 
 
+def letters_of(word: str) -> str:
+    """Without case, accents or punctuation."""
+    return _folded("".join(filter(_is_letter, word)))
+
+
 def _is_read_out(character: str) -> bool:
     """A digit or sign, which stands for a whole word."""
     kind = unicodedata.category(character)
@@ -82,7 +87,9 @@ class Spelling:
                 add(column, [_INSIDE] if place else [_WILDCARD, _BETWEEN] if index else [], number)
         states += [(_WILDCARD, 0, -1), (_BETWEEN, 2, -1)] if parts else []
         columns, leaps, owners = np.array(states, np.int32).T.copy()
-        exits = np.flatnonzero(columns == _WILDCARD).astype(np.int32)
+        # Text is left out from a state that every gap has, so it takes no frame from any word.
+        gap = _SPACE if " " in self._symbols else _BETWEEN
+        exits = np.flatnonzero(np.isin(columns, (_WILDCARD, gap))).astype(np.int32)
         costs = (columns == _WILDCARD) * np.float32(_WILDCARD_ENTRY_COST)
         self.chain = Chain(columns, leaps, costs, 2, exits, _EXIT_COST, _LEFT_OUT_COST)
         self.owners: Indices = owners

@@ -1,21 +1,21 @@
 """Word times for a known transcript."""
 
 import os
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechenc.arrays import Floats, Indices, Seconds
 from speechenc.errors import AudioError
 from speechenc.models.alignment import AHEAD, best_path
 from speechenc.models.ctc import Alphabet, Word
+from speechenc.models.placing import overlapping, place_words
 from speechenc.models.spelling import Spelling, spoken_length
 from speechenc.models.writing import ends_sentence, opens
-from speechenc.tasks.ctc import LONGEST_SEGMENT, PAUSE, segment_of
+from speechenc.tasks.ctc import must_part, segment_of
 from speechenc.tasks.results import CtcTranscript, Segment
 
 LEAST_AGREEMENT = 0.35
@@ -28,9 +28,6 @@ _LONGEST_UNSPOKEN = AHEAD * 3 // 4
 """States. What follows a longer passage might lie beyond the reach of the search."""
 _MOST_LOST = 30
 """Words heard during a last passage that is not what is said."""
-_LETTER_SECONDS, _SLOWEST_LETTER_SECONDS = 0.07, 0.16
-_MOST_GROWTH = 0.5
-"""Seconds that a word may gain on each side from letters that it does not spell, as `Mr.` does."""
 
 
 def read_transcript(path: str | os.PathLike[str]) -> str:
@@ -92,7 +89,7 @@ def align_words(
     found = _found_words(written, spelling.owners[states], times, chances, recording.duration)
     start = float(times[0]) if len(times) else 0.0
     span = round(start, 3), round(start + recording.duration, 3)
-    return _completed(written, _grown(found, recording.heard), recording.heard, span)
+    return place_words(written, found, recording.heard, span)
 
 
 def _fault(
@@ -106,7 +103,7 @@ def _fault(
     symbols, agreement = spelling.agreement(states, scores)
     unwritten = max(0, 1 - len(symbols) / max(1, sum(len(w.word) + 1 for w in recording.heard)))
     chance = _CHANCE_AGREEMENT * unwritten * min(1, _CHANCE_SYMBOLS / len(symbols))
-    lost = _lost_from(symbols, agreement, states, recording)
+    lost = _lost_from(symbols, agreement, states, is_letter[states], recording)
     if lost and lost > symbols[0]:
         first = spelling.owners[lost:][is_letter[lost:]][0]
         return f"the transcript is not what is said from about {' '.join(written[first:][:8])!r}"
@@ -116,16 +113,19 @@ def _fault(
 
 
 def _lost_from(
-    symbols: Indices, agreement: Floats, states: Indices, recording: _Recording
+    symbols: Indices,
+    agreement: Floats,
+    states: Indices,
+    on_letter: NDArray[np.bool_],
+    recording: _Recording,
 ) -> int | None:
     """The first state of a passage that is not heard, if words after it may be misplaced."""
     padded = np.pad(agreement, _PASSAGE // 2, "reflect")
     is_lost = np.convolve(padded, np.ones(_PASSAGE), "valid") < LEAST_AGREEMENT * _PASSAGE
-    times = np.concatenate([*recording.times, [np.inf]])
+    times = np.concatenate(recording.times)
     for start, stop in np.flatnonzero(np.diff(is_lost, prepend=False, append=False)).reshape(-1, 2):
-        heard_after = _overlapping(
-            recording.heard, times[states.searchsorted(symbols[start])], np.inf
-        )
+        reached = times[on_letter & (states < symbols[start])].max(initial=-np.inf)
+        heard_after = overlapping(recording.heard, reached, np.inf)
         if symbols[stop - 1] - symbols[start] > _LONGEST_UNSPOKEN or (
             stop == len(symbols) and len(heard_after) > _MOST_LOST
         ):
@@ -147,90 +147,13 @@ def _found_words(
     return words
 
 
-def _overlapping(heard: list[Word], start: float, end: float) -> list[Word]:
-    first = bisect_right(heard, start, key=lambda word: word.end)
-    return heard[first : bisect_left(heard, end, key=lambda word: word.start)]
-
-
-def _grown(found: dict[int, Word], heard: list[Word]) -> dict[int, Word]:
-    """Each word takes the rest of the heard words that it lies in, unless a neighbour has some."""
-    grown, previous_end = {}, -np.inf
-    starts = [*(word.start for word in found.values()), np.inf][1:]
-    for (number, word), next_start in zip(found.items(), starts, strict=False):
-        start, end = max(word.start, previous_end), word.end
-        if around := _overlapping(heard, start, end):
-            if max(previous_end, start - _MOST_GROWTH) <= around[0].start < start:
-                start = around[0].start
-            if end < around[-1].end <= min(next_start, end + _MOST_GROWTH):
-                end = around[-1].end
-        grown[number], previous_end = replace(word, start=start, end=end), end
-    return grown
-
-
-def _completed(
-    written: list[str], found: dict[int, Word], heard: list[Word], span: tuple[float, float]
-) -> list[Word]:
-    """Each run of missing words goes between the words that were found around it."""
-    words: list[Word] = []
-    for is_found, group in groupby(range(len(written)), found.__contains__):
-        numbers = list(group)
-        if is_found:
-            words += [found[number] for number in numbers]
-            continue
-        run, following = [written[number] for number in numbers], found.get(numbers[-1] + 1)
-        start = words[-1].end if words else span[0]
-        end = max(start, following.start if following else span[1])
-        leads = following is not None and (not words or ends_sentence(words[-1].word, run[0]))
-        words += _placed(run, _room(run, heard, start, end, leads))
-    return words
-
-
-def _room(run: list[str], heard: list[Word], start: float, end: float, leads: bool) -> Seconds:
-    """`[stretches, 2]`: when a run of words is said, given that it is between these times.
-
-    If more is heard than the run could be, it keeps to the word that it `leads`, or else follows.
-    """
-    length = sum(map(spoken_length, run))
-    inside = [(w.start, w.end) for w in _overlapping(heard, start, end) if length]
-    stretches = np.array([(a, b) for a, b in inside if start <= a and b <= end])
-    if not len(stretches):
-        seconds = min(length * _LETTER_SECONDS, end - start)
-        return np.array([(end - seconds, end) if leads else (start, start + seconds)])
-    stretches = stretches[::-1] if leads else stretches
-    said = np.cumsum(stretches[:, 1] - stretches[:, 0])
-    if said[-1] > length * _SLOWEST_LETTER_SECONDS:
-        stretches = stretches[: max(1, np.searchsorted(said, length * _LETTER_SECONDS))]
-    return np.sort(stretches, axis=0)
-
-
-def _placed(run: list[str], stretches: Seconds) -> list[Word]:
-    """Share the stretches out by length, keeping them whole if there are enough to go round."""
-    lengths = np.array([0, *map(spoken_length, run)])
-    edges = np.cumsum([0, *(stretches[:, 1] - stretches[:, 0])])
-    shares = np.cumsum(lengths) / max(lengths.sum(), 1) * edges[-1]
-    # Where each word ends, counted in stretches.
-    places = np.interp(shares, edges, np.arange(len(edges)))
-    spoken = np.cumsum(lengths > 0)
-    if (spare := len(stretches) - spoken[-1]) >= 0:
-        places = spoken + np.maximum.accumulate(np.clip(places.round() - spoken, 0, spare))
-
-    def time(place: float, is_end: bool) -> float:
-        number = int(np.clip(np.ceil(place) - 1 if is_end else place, 0, len(stretches) - 1))
-        return round(float(np.interp(place - number, (0, 1), stretches[number])), 3)
-
-    return [
-        Word(word, time(places[n], is_end=not lengths[n + 1]), time(places[n + 1], True), 0.0)
-        for n, word in enumerate(run)
-    ]
-
-
 def segments_of(words: Sequence[Word]) -> list[Segment]:
     """A segment ends with a sentence or at a pause, and before it grows too long."""
     groups: list[list[Word]] = []
     for word in words:
-        if not groups or (
-            word.start - groups[-1][-1].end >= PAUSE
-            or word.end - groups[-1][0].start > LONGEST_SEGMENT
+        if (
+            not groups
+            or must_part(groups[-1], word)
             or (_may_open(word.word) and _is_finished(groups[-1], word))
         ):
             groups.append([])

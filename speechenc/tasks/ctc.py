@@ -15,6 +15,11 @@ def segment_of(words: list[Word]) -> Segment:
     return Segment(words[0].start, words[-1].end, " ".join(w.word for w in words), tuple(words))
 
 
+def must_part(segment: list[Word], word: Word) -> bool:
+    """Whether a word comes after a pause, or would make the segment too long."""
+    return word.start - segment[-1].end >= PAUSE or word.end - segment[0].start > LONGEST_SEGMENT
+
+
 def decoded(steps: Iterable[Step], alphabet: Alphabet) -> Iterator[CtcTranscript]:
     """Each window of logits gives the segments that it completes."""
     decoder = None
@@ -23,13 +28,9 @@ def decoded(steps: Iterable[Step], alphabet: Alphabet) -> Iterator[CtcTranscript
         piece, is_last = step.frames, step.is_last
         decoder = decoder or GreedyDecoder(alphabet, 1 / piece.frame_rate)
         log_probabilities, segments = log_softmax(piece.embeddings), []
-        for word in decoder.feed(log_probabilities, piece.times) + (
-            decoder.finish() if is_last else []
-        ):
-            if open_words and (
-                word.start - open_words[-1].end >= PAUSE
-                or word.end - open_words[0].start > LONGEST_SEGMENT
-            ):
+        words = decoder.feed(log_probabilities, piece.times)
+        for word in words + decoder.finish() if is_last else words:
+            if open_words and must_part(open_words, word):
                 segments.append(segment_of(open_words))
                 open_words = []
             open_words.append(word)
