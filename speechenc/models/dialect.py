@@ -35,6 +35,11 @@ def leading_size(file: ModelFile, *names: str) -> int | None:
     return next((file.tensors[name].shape[0] for name in names if name in file.tensors), None)
 
 
+def keys_under(prefix: str, **keys: str) -> dict[str, Key]:
+    """Keys by config field, with a prefix before each of their spellings."""
+    return {name: prefix + key.replace("|", f"|{prefix}") for name, key in keys.items()}
+
+
 def _checked(value: Any, kind: Any, least: int) -> Any:
     """`value` as the annotated type, or `None` if it is no such thing."""
     if typing.get_origin(kind) is tuple:

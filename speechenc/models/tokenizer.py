@@ -6,21 +6,27 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from speechenc.models.dialect import setting
 from speechenc.models.writing import may_part
-from speechenc.store.cursor import Cursor
 from speechenc.store.model_file import ModelFile
-from speechenc.store.ranked_tokens import ranked_vocabulary
-from speechenc.store.vocabulary import MERGES, TOKEN_TYPES, TOKENS
+from speechenc.store.ranked_tokens import spelled
+from speechenc.store.vocabulary import (
+    CONTROL,
+    MERGES,
+    TOKEN_TYPES,
+    TOKENS,
+    UNKNOWN,
+    UNUSED,
+    read_tokens_beside,
+)
 
-_SILENT_TYPES = (2, 3, 5)
-"""Unknown, control and unused."""
+_SILENT_TYPES = (UNKNOWN, CONTROL, UNUSED)
 _SPECIAL = re.compile(
     r"<\|.+\|>|</?s>|<(?:unk|pad|asr_text)>|<<ST_\d+>>|\[PAD\d+\]|__[a-z]{3}(?:_[A-Z][a-z]{3})?__"
 )
 """Many files have no token types, or call Whisper's times and NLLB's languages ordinary."""
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
-_EVERY_BYTE = [bytes([byte]) for byte in range(256)]
-_BYTE_OF = dict(zip(ranked_vocabulary(_EVERY_BYTE, (), ())[TOKENS], _EVERY_BYTE, strict=True))
+_BYTE_OF = {spelled(bytes([byte])): bytes([byte]) for byte in range(256)}
 """By the character that stands for it in a byte-level vocabulary."""
 _GPT2_SPLIT = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _SPLIT = (
@@ -41,7 +47,9 @@ class Tokenizer:
     def __init__(self, file: ModelFile, pre: str | None = None) -> None:
         """`pre` names the split pattern of a byte-level vocabulary, for a file that does not."""
         self._file = file
-        self._tokens = self._list(TOKENS, str) if TOKENS in file.metadata else _tokens_beside(file)
+        self._tokens = (
+            self._list(TOKENS, str) if TOKENS in file.metadata else read_tokens_beside(file)
+        )
         self._types = self._list(TOKEN_TYPES, int)
         kind = file.metadata.get("tokenizer.ggml.model", "gpt2" if pre else "bpe")
         self._is_byte_level = str(kind) == "gpt2"
@@ -116,8 +124,7 @@ class Tokenizer:
         return token.replace("\u2581", " ").encode()
 
     def _list(self, key: str, kind: type) -> list[Any]:
-        value = self._file.metadata.get(key, [])
-        values = value.tolist() if hasattr(value, "tolist") else value
+        values = setting(self._file, key) if key in self._file.metadata else []
         if not isinstance(values, list) or not all(isinstance(each, kind) for each in values[:1]):
             raise self._file.error(f"{key} is not a list of {kind.__name__}; convert it again")
         return values
@@ -160,16 +167,3 @@ def _byte_pair_encoder(
     if composes:
         encoder.normalizer = library.normalizers.NFC()
     return encoder.compile() if is_compiled else encoder
-
-
-def _tokens_beside(file: ModelFile) -> list[str]:
-    """CrispASR keeps Moonshine's vocabulary in a second file: each token after its length."""
-    path = file.path.with_name("tokenizer.bin")
-    if not path.exists():
-        raise file.error(f"it holds no vocabulary; put its {path.name} in the same folder")
-    cursor, tokens = Cursor(path), list[str]()
-    while cursor.left or not tokens:
-        length = cursor.number("B")
-        length += 128 * (cursor.number("B") - 1) if length >= 128 else 0
-        tokens.append(str(cursor.take(length), "utf-8", "replace"))
-    return tokens

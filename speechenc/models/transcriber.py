@@ -10,6 +10,7 @@ from speechenc.arrays import Floats
 from speechenc.engines.engine import Engine
 from speechenc.errors import UsageError
 from speechenc.models.ctc import Word
+from speechenc.models.language_model import LanguageModel
 from speechenc.models.search import Hypothesis, Request, search
 from speechenc.models.streams import Streams, TokenNetwork
 from speechenc.store.model_file import ModelFile
@@ -141,3 +142,22 @@ class Transcriber(ABC, Generic[Config, Network]):
         return Reading(
             (Segment(0, clip.seconds, text),) if text else (), hypothesis.ending == "end"
         )
+
+
+class ChatTranscriber(Transcriber[Config, LanguageModel]):
+    """For a language model, which reads the audio as a part of its prompt."""
+
+    def answers(
+        self,
+        before: Sequence[int],
+        clips: Sequence[Clip],
+        after: Sequence[int],
+        ends: Collection[int],
+        beam: int,
+    ) -> list[Hypothesis]:
+        requests = []
+        for clip in clips:
+            prompt = self.network.around(before, clip.frames, after)
+            room = self.network.config.context - len(prompt)
+            requests.append(Request(prompt, self.limit(clip, room)))
+        return self.decode(requests, ends, beam)

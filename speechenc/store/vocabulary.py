@@ -1,4 +1,4 @@
-"""A checkpoint's tokenizer, as the `tokenizer.ggml` keys of a GGUF."""
+"""Reading a tokenizer's own files, as the `tokenizer.ggml` keys of a GGUF."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,14 @@ from typing import Any
 
 from speechenc.errors import ModelError
 from speechenc.store.checkpoint import read_json
+from speechenc.store.cursor import Cursor
+from speechenc.store.model_file import ModelFile
 
 TOKENS = "tokenizer.ggml.tokens"
 TOKEN_TYPES = "tokenizer.ggml.token_type"
 MERGES = "tokenizer.ggml.merges"
 
-NORMAL, UNKNOWN, CONTROL, USER_DEFINED, BYTE = 1, 2, 3, 4, 6
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
 
 def filler(number: int) -> str:
@@ -72,7 +74,23 @@ def read_chat_template(folder: Path) -> dict[str, str]:
     """As its GGUF key, from whichever of three files has it."""
     path = folder / "chat_template.jinja"
     older = read_json(folder / "tokenizer_config.json") | read_json(folder / "chat_template.json")
-    template = path.read_text("utf-8") if path.exists() else older.get("chat_template")
+    try:
+        template = path.read_text("utf-8-sig") if path.exists() else older.get("chat_template")
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{path}: cannot read: {error}") from error
     if not isinstance(template, str):
         raise ModelError(f"{folder}: no chat template: expected chat_template.jinja")
     return {"tokenizer.chat_template": template}
+
+
+def read_tokens_beside(file: ModelFile) -> list[str]:
+    """CrispASR keeps Moonshine's vocabulary in a second file: each token after its length."""
+    path = file.path.with_name("tokenizer.bin")
+    if not path.exists():
+        raise file.error(f"it holds no vocabulary; put its {path.name} in the same folder")
+    cursor, tokens = Cursor(path), list[str]()
+    while cursor.left or not tokens:
+        length = cursor.number("B")
+        length += 128 * (cursor.number("B") - 1) if length >= 128 else 0
+        tokens.append(str(cursor.take(length), "utf-8", "replace"))
+    return tokens

@@ -21,6 +21,7 @@ from speechenc.store.gguf_reader import read_gguf
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
 from tests.helpers import layer_of
 from tests.reference.helpers import transcribe_cpp_text
+from tests.reference.towers import assert_matches, assert_packs, both_kernels
 
 TRANSCRIBE_CPP, CRISPASR = "transcribe-cpp-BF16.gguf", "crispasr-F16.gguf"
 MMPROJ = "llama-cpp-mmproj-F32.gguf"
@@ -177,33 +178,20 @@ plain_and_plus = pytest.mark.parametrize("tapped", [(), (3,)], ids=["plain", "pl
 
 
 @plain_and_plus
-@pytest.mark.parametrize("kernels", ["", "stock"], ids=["tuned", "stock"])
+@both_kernels
 def test_every_layer_around_each_boundary(small, monkeypatch, kernels, tapped):
     monkeypatch.setenv("SPEECHENC_KERNELS", kernels)
     folder, reference = small(tapped)
     frames = [edge + step for edge in (15, 30, 200, 400, 600) for step in (-1, 0, 1)]
     # A frame appears 160 samples before its end; the other lengths try odd spectrum counts.
     counts = [257, 319, 320, 479, 480, *(320 * count - 160 for count in frames), 320 * 200 + 159]
-    with speechenc.load(f"{folder}:f32", device="cpu") as model:
-        for count in counts:
-            samples = voice_like(count, seed=count)
-            for layer, values in reference.layers(samples).items():
-                assert relative_error(layer_of(model, samples, layer), values) < 1e-4, (
-                    count,
-                    layer,
-                )
+    assert_matches(folder, reference, [voice_like(count, seed=count) for count in counts])
 
 
 @plain_and_plus
 def test_a_packed_batch(small, tapped):
-    folder, reference = small(tapped)
     clips = [voice_like(320 * frames, seed=frames) for frames in (201, 7, 30, 216)]
-    with speechenc.load(f"{folder}:f32") as model:
-        encoder = model.network.encoder
-        features = [encoder.features(clip) for clip in clips]
-        results = model.engine.run("", lambda x: [dict(encoder.forward(x))["output"]], features)
-    for clip, (result,) in zip(clips, results, strict=True):
-        assert relative_error(result, reference.layers(clip)["output"]) < 1e-4
+    assert_packs(*small(tapped), clips)
 
 
 def test_windowed_audio_keeps_the_frames_and_times_of_one_pass(small):

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.spectral import hann
 from speechenc.models.family import Decoder, Extras, Family, Published
 from speechenc.models.granite.decoder import DecoderConfig
 from speechenc.models.granite.dialects import DIALECTS
 from speechenc.models.granite.network import BANK, WINDOW_SIZE, Config, Granite
 from speechenc.models.granite.transcriber import GraniteTranscriber
 from speechenc.models.language_model import LanguageModel
+from speechenc.models.transcribe_cpp import CENTRED_MEL, front_end, mel_tensors
 from speechenc.store.checkpoint import read_json
 from speechenc.store.model_file import ModelFile
 from speechenc.store.vocabulary import read_chat_template, read_vocabulary
@@ -50,19 +49,10 @@ def _extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras
             "stt.capability.speaker_diarization": is_plus,
             "stt.granite.projector.max_pos_emb": 2048,
             "stt.granite.projector.position_embedding_type": "absolute",
-            "stt.frontend.type": "mel",
-            "stt.frontend.window": "hann_periodic",
-            "stt.frontend.normalize": "per_utterance",
-            "stt.frontend.pad_mode": "reflect",
-            "stt.frontend.center": True,
-            "stt.frontend.mel_norm": "htk",
-            "stt.frontend.dither": 0.0,
-            "stt.frontend.pre_emphasis": 0.0,
-            "stt.frontend.f_min": 0.0,
-            "stt.frontend.f_max": SAMPLE_RATE / 2,
+            **front_end(**CENTRED_MEL, normalize="per_utterance", mel_norm="htk"),
             **_tokenizer(source, decoder),
         },
-        {"frontend.mel_filterbank": BANK.filters, "frontend.window": hann(WINDOW_SIZE)},
+        mel_tensors(BANK, WINDOW_SIZE),
     )
 
 

@@ -1,10 +1,11 @@
-"""The names of Granite's encoder and projector in each kind of file."""
+"""The names of Granite's encoder and projector in each GGUF dialect."""
 
 from speechenc.audio import SAMPLE_RATE
-from speechenc.models.dialect import PRESENT, Dialect, Key, Names, leading_size, setting
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under, leading_size, setting
 from speechenc.models.granite import decoder
-from speechenc.models.granite.lora import merge_adapter
-from speechenc.models.granite.network import BANK, FEATURES, HOP, WINDOW_SIZE
+from speechenc.models.granite.checkpoints import CHECKPOINT, FRONT_END, SPELT_OUT
+from speechenc.models.granite.network import BANK, FEATURES
+from speechenc.models.transcribe_cpp import front_end
 from speechenc.store.model_file import ARCHITECTURE, ModelFile
 
 
@@ -22,26 +23,17 @@ def _widening(tensor: str, halves: int = 1) -> Key:
     return factor
 
 
-def _transcribe_cpp_keys(prefix: str) -> dict[str, Key]:
-    return {
-        "layers": f"{prefix}.encoder.n_layers",
-        "width": f"{prefix}.encoder.hidden",
-        "heads": f"{prefix}.encoder.n_heads",
-        "head_size": f"{prefix}.encoder.head_dim",
-        "hidden_factor": f"{prefix}.encoder.feedforward_mult",
-        "kernel": f"{prefix}.encoder.conv_kernel_size",
-        "convolution_factor": f"{prefix}.encoder.conv_expansion",
-        "attention_block": f"{prefix}.encoder.context_size",
-        "longest_distance": f"{prefix}.encoder.max_pos_emb",
-        "symbols": f"{prefix}.encoder.output_dim",
-    }
-
-
-_FRONT_END = {
-    "sample_rate": SAMPLE_RATE,
-    "n_fft": BANK.fft_size,
-    "win_length": WINDOW_SIZE,
-    "hop_length": HOP,
+_TRANSCRIBE_CPP_KEYS = {
+    "layers": "n_layers",
+    "width": "hidden",
+    "heads": "n_heads",
+    "head_size": "head_dim",
+    "hidden_factor": "feedforward_mult",
+    "kernel": "conv_kernel_size",
+    "convolution_factor": "conv_expansion",
+    "attention_block": "context_size",
+    "longest_distance": "max_pos_emb",
+    "symbols": "output_dim",
 }
 
 TRANSCRIBE_CPP = Dialect(
@@ -49,7 +41,7 @@ TRANSCRIBE_CPP = Dialect(
     {ARCHITECTURE: "granite_speech", "stt.granite.encoder.n_layers": PRESENT},
     Names(
         {
-            **_transcribe_cpp_keys("stt.granite"),
+            **keys_under("stt.granite.encoder.", **_TRANSCRIBE_CPP_KEYS),
             "tapped": "stt.granite.encoder.cat_hidden_layers",
             "window": "stt.granite.window_size",
             "downsampling": "stt.granite.downsample_rate",
@@ -69,8 +61,7 @@ TRANSCRIBE_CPP = Dialect(
         "stt.granite.projector.cross_attn_frequency": 1,
         "stt.granite.projector.hidden_act": "gelu",
         "stt.granite.decoder.hidden_act": "silu",
-        "stt.frontend.num_mels": BANK.bands,
-        **{f"stt.frontend.{name}": value for name, value in _FRONT_END.items()},
+        **front_end(**FRONT_END, num_mels=BANK.bands),
     },
 )
 
@@ -86,7 +77,7 @@ TRANSCRIBE_CPP_NAR = Dialect(
     {ARCHITECTURE: "granite_speech_nar"},
     Names(
         {
-            **_transcribe_cpp_keys("stt.granite_nar"),
+            **keys_under("stt.granite_nar.encoder.", **_TRANSCRIBE_CPP_KEYS),
             "feedback_layer": "stt.granite_nar.encoder.self_cond_layer",
             "has_projector": lambda _: False,
         },
@@ -179,8 +170,6 @@ def _listed_layers(file: ModelFile) -> list[int]:
     return [int(number) for number in text.split(",") if number]
 
 
-_SPELT_OUT = {"q": "query", "k": "key", "v": "value"}
-
 _CRISPASR_TENSORS = {
     **_UNDERSCORED,
     "input_linear": "input",
@@ -198,7 +187,7 @@ _CRISPASR_TENSORS = {
     **{
         f"{kind}.{name}": f"{kind[0]}a_{word}"
         for kind in _QFORMER_ATTENTIONS
-        for name, word in (_SPELT_OUT | {"out": "out"}).items()
+        for name, word in (SPELT_OUT | {"out": "out"}).items()
     },
 }
 
@@ -234,81 +223,6 @@ CRISPASR_NAR = Dialect(
         },
         _CRISPASR_TENSORS,
     ),
-)
-
-_BERT_ATTENTIONS = {"self_attn": "attention", "cross_attn": "crossattention"}
-
-CHECKPOINT = Dialect(
-    "checkpoint",
-    {"model_type": ("granite_speech", "granite_speech_plus")},
-    Names(
-        {
-            "layers": "encoder_config.num_layers",
-            "width": "encoder_config.hidden_dim",
-            "heads": "encoder_config.num_heads",
-            "hidden_factor": "encoder_config.feedforward_mult",
-            "kernel": "encoder_config.conv_kernel_size",
-            "convolution_factor": "encoder_config.conv_expansion_factor",
-            "attention_block": "encoder_config.context_size",
-            "longest_distance": "encoder_config.max_pos_emb",
-            "symbols": "encoder_config.output_dim",
-            "tapped": "encoder_config.cat_hidden_layers",
-            "window": "window_size",
-            "downsampling": "downsample_rate",
-            "projector_layers": "projector_config.num_hidden_layers",
-            "projector_width": "projector_config.hidden_size",
-            "projector_heads": "projector_config.num_attention_heads",
-            "projector_hidden": "projector_config.intermediate_size",
-            "projector_epsilon": "projector_config.layer_norm_eps",
-            "output_width": "text_config.hidden_size",
-        },
-        {
-            "enc": "encoder",
-            "ctc_proj": "out",
-            "ctc_bypass": "out_mid",
-            "blocks": "layers",
-            **{f"norm_{name}": f"{name}.pre_norm" for name in ("ff1", "attn", "ff2")},
-            "fc1": "up_proj",
-            "fc2": "down_proj",
-            **{f"attn.{name}": f"attn.to_{name}" for name in ("q", "kv", "out")},
-            "norm_conv": "conv.norm",
-            "pointwise1": "up_conv",
-            "depthwise": "depth_conv.conv",
-            "bn": "batch_norm",
-            "pointwise2": "down_conv",
-            "norm_post": "post_norm",
-            "proj": "projector",
-            "query_norm": "qformer.layernorm",
-            "qformer.blocks": "qformer.encoder.layer",
-            **{
-                f"{kind}.{name}": f"{module}.attention.{word}"
-                for kind, module in _BERT_ATTENTIONS.items()
-                for name, word in _SPELT_OUT.items()
-            },
-            **{f"{ours}.out": f"{its}.output.dense" for ours, its in _BERT_ATTENTIONS.items()},
-            **{f"norm_{ours}": f"{its}.output.LayerNorm" for ours, its in _BERT_ATTENTIONS.items()},
-            "ffn.fc1": "intermediate_query.dense",
-            "ffn.fc2": "output_query.dense",
-            "norm_ffn": "output_query.LayerNorm",
-        },
-        prefixes=("", "model."),
-    ),
-    decoder.CHECKPOINT,
-    requires={
-        "projector_config.cross_attention_frequency": 1,
-        "projector_config.hidden_act": "gelu",
-        "text_config.model_type": "granite",
-        "text_config.hidden_act": "silu",
-        "text_config.attention_bias": False,
-        "text_config.mlp_bias": False,
-        "text_config.rope_parameters.rope_type|text_config.rope_scaling.rope_type": "default",
-        **{
-            f"{part}.melspec_kwargs.{name}": value
-            for part in ("preprocessor", "processor.audio_processor")
-            for name, value in _FRONT_END.items()
-        },
-    },
-    derive=merge_adapter,
 )
 
 DIALECTS = (TRANSCRIBE_CPP, LLAMA_CPP, CRISPASR, TRANSCRIBE_CPP_NAR, CRISPASR_NAR, CHECKPOINT)

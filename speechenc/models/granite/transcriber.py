@@ -6,23 +6,12 @@ from dataclasses import replace
 from speechenc.errors import UsageError
 from speechenc.models.dialect import setting
 from speechenc.models.granite.decoder import DecoderConfig
-from speechenc.models.language_model import LanguageModel
 from speechenc.models.languages import choose_language, usual_code
-from speechenc.models.search import Request
-from speechenc.models.transcriber import Clip, Reading, Transcriber, Wishes
+from speechenc.models.transcriber import ChatTranscriber, Clip, Reading, Wishes
 
 _TRANSCRIBE = "can you transcribe the speech into a written format?"
 _PUNCTUATE = "transcribe the speech with proper punctuation and capitalization."
-_TARGETS = (
-    "English",
-    "French",
-    "German",
-    "Spanish",
-    "Portuguese",
-    "Japanese",
-    "Italian",
-    "Chinese",
-)
+_TARGETS = "English French German Spanish Portuguese Japanese Italian Chinese"
 _SYSTEM = (
     "Knowledge Cutoff Date: April 2024.\nToday's Date: December 19, 2024.\n"
     "You are Granite, developed by IBM. You are a helpful AI assistant"
@@ -31,7 +20,7 @@ _GRANITE_3 = range(49_000, 50_000)  # The size of its vocabulary.
 _ROLE, _ROLE_END, _END = "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"
 
 
-class GraniteTranscriber(Transcriber[DecoderConfig, LanguageModel]):
+class GraniteTranscriber(ChatTranscriber[DecoderConfig]):
     honours = ("language", "translate", "prompt")
     split = "granite"
 
@@ -44,7 +33,7 @@ class GraniteTranscriber(Transcriber[DecoderConfig, LanguageModel]):
             raise UsageError("Granite's --prompt is its whole instruction; leave out --translate")
         if setting(self.file, "stt.capability.translate") is False:
             raise UsageError("this Granite model was not trained to translate")
-        return replace(wishes, language=choose_language(wishes.language or "en", _TARGETS))
+        return replace(wishes, language=choose_language(wishes.language or "en", _TARGETS.split()))
 
     def _instruction(self, wishes: Wishes) -> str:
         if wishes.translate:
@@ -71,10 +60,7 @@ class GraniteTranscriber(Transcriber[DecoderConfig, LanguageModel]):
 
     def read(self, clips: Sequence[Clip], wishes: Wishes) -> list[Reading]:
         before, after = self._prompt(self._instruction(wishes))
-        requests = []
         for clip in clips:
-            prompt = self.network.around(before, clip.frames, after)
-            requests.append(Request(prompt, self.limit(clip, self.config.context - len(prompt))))
             clip.recording.language = wishes.language and usual_code(wishes.language)
-        found = self.decode(requests, {self.config.end_token}, wishes.beam)
+        found = self.answers(before, clips, after, {self.config.end_token}, wishes.beam)
         return list(map(self.whole_clip, clips, found))

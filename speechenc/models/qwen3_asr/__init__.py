@@ -3,18 +3,15 @@
 from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.spectral import hann
 from speechenc.models.family import Decoder, Extras, Family, Published
 from speechenc.models.language_model import LanguageModel, LanguageModelConfig
+from speechenc.models.languages import LANGUAGES
 from speechenc.models.qwen3_asr.dialects import DIALECTS
 from speechenc.models.qwen3_asr.network import BANK, HOP, Config, Qwen3Asr
 from speechenc.models.qwen3_asr.transcriber import Qwen3AsrTranscriber
+from speechenc.models.transcribe_cpp import CENTRED_MEL, front_end, mel_tensors
 from speechenc.store.model_file import ModelFile
 from speechenc.store.vocabulary import TOKENS, read_chat_template, read_vocabulary
-
-_LANGUAGES = (
-    "zh en yue ar de fr es pt id it ko ru th vi ja tr hi ms nl sv da fi pl cs fil fa el ro hu mk"
-)
 
 _SPECIAL_TOKENS = {
     "stt.qwen3_asr.audio_token_id": "<|audio_pad|>",
@@ -24,22 +21,15 @@ _SPECIAL_TOKENS = {
     "tokenizer.ggml.padding_token_id": "<|endoftext|>",
 }
 
-_FRONT_END = {
-    "type": "mel",
-    "window": "hann_periodic",
-    "normalize": "per_utterance",
-    "pad_mode": "reflect",
-    "mel_norm": "slaney",
-    "center": True,
-    "dither": 0.0,
-    "pre_emphasis": 0.0,
-    "f_min": 0.0,
-    "f_max": SAMPLE_RATE / 2,
+_FRONT_END = front_end(
+    **CENTRED_MEL,
+    normalize="per_utterance",
+    mel_norm="slaney",
     # Left over from Whisper: audio is neither padded nor cut to these.
-    "chunk_length": 30,
-    "n_samples": 30 * SAMPLE_RATE,
-    "nb_max_frames": 30 * SAMPLE_RATE // HOP,
-}
+    chunk_length=30,
+    n_samples=30 * SAMPLE_RATE,
+    nb_max_frames=30 * SAMPLE_RATE // HOP,
+)
 
 
 def _tokenizer(source: ModelFile, size: int) -> dict[str, Any]:
@@ -58,7 +48,7 @@ def _tokenizer(source: ModelFile, size: int) -> dict[str, Any]:
 def _extras(source: ModelFile, config: Config, decoder: LanguageModelConfig) -> Extras:
     return Extras(
         {
-            "general.languages": _LANGUAGES.split(),
+            "general.languages": [language.code for language in LANGUAGES],
             "stt.variant": "qwen3-asr-0.6b" if config.output_width <= 1024 else "qwen3-asr-1.7b",
             "stt.capability.lang_detect": True,
             "stt.qwen3_asr.encoder.max_source_positions": 1500,
@@ -67,10 +57,10 @@ def _extras(source: ModelFile, config: Config, decoder: LanguageModelConfig) -> 
             "stt.qwen3_asr.decoder.rope_mrope_section_h": 20,
             "stt.qwen3_asr.decoder.rope_mrope_section_w": 20,
             "stt.qwen3_asr.decoder.rope_mrope_interleaved": True,
-            **{f"stt.frontend.{key}": value for key, value in _FRONT_END.items()},
+            **_FRONT_END,
             **_tokenizer(source, decoder.vocabulary),
         },
-        {"frontend.mel_filterbank": BANK.filters, "frontend.window": hann(BANK.fft_size)},
+        mel_tensors(BANK, BANK.fft_size),
     )
 
 

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 
 from speechenc.audio import SAMPLE_RATE
-from speechenc.models.dialect import PRESENT, Dialect, Key, Names, leading_size
-from speechenc.models.llama_cpp import TENSORS, language_model_keys, text_file
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under, leading_size
+from speechenc.models.language_model_names import (
+    CHECKPOINT_KEYS,
+    CHECKPOINT_TENSORS,
+    CRISPASR_KEYS,
+    LLAMA_CPP_TENSORS,
+    TRANSCRIBE_CPP_KEYS,
+    llama_cpp_keys,
+    llama_cpp_partner,
+)
 from speechenc.models.qwen3_asr.network import BANK, CHUNK, HOP
+from speechenc.models.transcribe_cpp import SIZES, front_end
 from speechenc.store.model_file import ARCHITECTURE
-
-
-def _under(prefix: str, **keys: str) -> dict[str, Key]:
-    return {
-        field: "|".join(prefix + each for each in key.split("|")) for field, key in keys.items()
-    }
 
 
 def _language_model(keys: Mapping[str, Key], tensors: Mapping[str, str]) -> Names:
@@ -26,7 +29,7 @@ def _convolutions(pattern: str) -> dict[str, str]:
 
 def _tower_keys(prefix: str) -> dict[str, Key]:
     """As in a checkpoint's settings, which qwenasr copies."""
-    return _under(
+    return keys_under(
         prefix,
         layers="encoder_layers",
         width="d_model",
@@ -55,43 +58,26 @@ TRANSCRIBE_CPP = Dialect(
     "transcribe.cpp",
     {ARCHITECTURE: "qwen3_asr"},
     encoder=Names(
-        _under(
+        keys_under(
             "stt.qwen3_asr.encoder.",
-            layers="n_layers",
-            width="d_model",
-            heads="n_heads",
-            hidden="ffn_dim",
+            **SIZES,
             output_width="output_dim",
             channels="downsample_hidden",
             attention_span="n_window_infer",
         )
     ),
-    decoder=_language_model(
-        _under(
-            "stt.qwen3_asr.decoder.",
-            layers="n_layers",
-            width="hidden_size",
-            heads="n_heads",
-            key_heads="n_kv_heads",
-            head_size="head_dim",
-            hidden="intermediate_size",
-            vocabulary="vocab_size",
-            context="max_position_embeddings",
-            epsilon="rms_norm_eps",
-            rotary_base="rope_theta",
-            tied="tie_word_embeddings",
-        ),
-        {},
-    ),
+    decoder=_language_model(keys_under("stt.qwen3_asr.decoder.", **TRANSCRIBE_CPP_KEYS), {}),
     requires={
         **_chunks("stt.qwen3_asr.encoder."),
         "stt.qwen3_asr.encoder.activation": "gelu",
         "stt.qwen3_asr.decoder.hidden_act": "silu",
-        "stt.frontend.num_mels": BANK.bands,
-        "stt.frontend.sample_rate": SAMPLE_RATE,
-        "stt.frontend.n_fft": BANK.fft_size,
-        "stt.frontend.win_length": BANK.fft_size,
-        "stt.frontend.hop_length": HOP,
+        **front_end(
+            num_mels=BANK.bands,
+            sample_rate=SAMPLE_RATE,
+            n_fft=BANK.fft_size,
+            win_length=BANK.fft_size,
+            hop_length=HOP,
+        ),
     },
 )
 
@@ -109,9 +95,9 @@ QWENASR = Dialect(
         },
     ),
     decoder=_language_model(
-        language_model_keys("qwenasr")
+        llama_cpp_keys("qwenasr")
         | {"vocabulary": "qwenasr.vocab_size", "tied": "qwenasr.tie_word_embeddings"},
-        {**TENSORS, "dec": "thinker"},
+        {**LLAMA_CPP_TENSORS, "dec": "thinker"},
     ),
     requires=_chunks("qwenasr.audio."),
 )
@@ -120,7 +106,7 @@ CRISPASR = Dialect(
     "CrispASR",
     {ARCHITECTURE: ("qwen3asr", "qwen3-asr")},
     encoder=Names(
-        _under(
+        keys_under(
             "qwen3asr.audio.",
             layers="n_layers",
             width="d_model",
@@ -132,20 +118,7 @@ CRISPASR = Dialect(
         {"enc": "audio", **_convolutions("conv.{}"), **_GGML_BLOCKS},
     ),
     decoder=_language_model(
-        _under(
-            "qwen3asr.llm.",
-            layers="n_layers",
-            width="d_model",
-            heads="n_heads",
-            key_heads="n_kv_heads",
-            head_size="head_dim",
-            hidden="ff_dim",
-            vocabulary="vocab_size",
-            context="max_pos",
-            epsilon="rms_norm_eps",
-            rotary_base="rope_theta",
-        ),
-        TENSORS,
+        keys_under("qwen3asr.llm.", **CRISPASR_KEYS, context="max_pos"), LLAMA_CPP_TENSORS
     ),
     requires={
         "qwen3asr.sample_rate": SAMPLE_RATE,
@@ -160,7 +133,7 @@ LLAMA_CPP = Dialect(
     {ARCHITECTURE: "clip", "clip.audio.projector_type": "qwen3a"},
     encoder=Names(
         {
-            **_under(
+            **keys_under(
                 "clip.audio.",
                 layers="block_count",
                 width="embedding_length",
@@ -182,14 +155,8 @@ LLAMA_CPP = Dialect(
         },
     ),
     requires={"clip.audio.num_mel_bins": BANK.bands},
-    partner=text_file("qwen3vl", head_norms=lambda _: True),
+    partner=llama_cpp_partner("qwen3vl", head_norms=lambda _: True),
 )
-
-_CHECKPOINT_BLOCKS = {
-    "blocks": "layers",
-    "attn": "self_attn",
-    **{name: f"{name}_proj" for name in ("q", "k", "v", "o", "out", "gate", "up", "down")},
-}
 
 
 def _checkpoint(
@@ -204,36 +171,18 @@ def _checkpoint(
             {
                 **tower,
                 **_convolutions("conv2d{}"),
-                **_CHECKPOINT_BLOCKS,
+                "blocks": "layers",
+                "attn": "self_attn",
+                **{name: f"{name}_proj" for name in ("q", "k", "v", "out")},
                 "norm_attn": "self_attn_layer_norm",
                 "norm_ffn": "final_layer_norm",
                 "ffn": "",
             },
         ),
         decoder=_language_model(
-            _under(
-                text,
-                layers="num_hidden_layers",
-                width="hidden_size",
-                heads="num_attention_heads",
-                key_heads="num_key_value_heads",
-                head_size="head_dim",
-                hidden="intermediate_size",
-                vocabulary="vocab_size",
-                context="max_position_embeddings",
-                epsilon="rms_norm_eps",
-                rotary_base="rope_parameters.rope_theta|rope_theta",
-            )
+            keys_under(text, **CHECKPOINT_KEYS)
             | {"tied": f"tie_word_embeddings|{text}tie_word_embeddings"},
-            {
-                **language_model,
-                **_CHECKPOINT_BLOCKS,
-                "token_embd": "embed_tokens",
-                "norm_attn": "input_layernorm",
-                "norm_ffn": "post_attention_layernorm",
-                "ffn": "mlp",
-                "output_norm": "norm",
-            },
+            {**CHECKPOINT_TENSORS, **language_model},
         ),
         requires={
             **_chunks(audio),
@@ -252,7 +201,7 @@ CHECKPOINT = _checkpoint(
         "enc.proj1": "model.multi_modal_projector.linear_1",
         "enc.proj2": "model.multi_modal_projector.linear_2",
     },
-    {"dec": "model.language_model", "dec.output": "lm_head"},
+    {"dec": "model.language_model"},
 )
 
 ORIGINAL_CHECKPOINT = _checkpoint(

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from speechenc.models.language_model import LanguageModel, LanguageModelConfig
+from speechenc.models.language_model import LanguageModelConfig
 from speechenc.models.languages import LANGUAGES, choose_language, usual_code
-from speechenc.models.search import Hypothesis, Request
-from speechenc.models.transcriber import Clip, Reading, Transcriber, Wishes
+from speechenc.models.search import Hypothesis
+from speechenc.models.transcriber import ChatTranscriber, Clip, Reading, Wishes
 
 _START, _END, _TEXT = "<|im_start|>", "<|im_end|>", "<asr_text>"
 
 
-class Qwen3AsrTranscriber(Transcriber[LanguageModelConfig, LanguageModel]):
+class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
     honours = ("language", "prompt")
     split = "qwen2"
 
@@ -31,11 +31,8 @@ class Qwen3AsrTranscriber(Transcriber[LanguageModelConfig, LanguageModel]):
             else ("assistant\n",)
         )
         after = self.tokens("<|audio_end|>", "", _END, "\n", _START, *answer)
-        requests = []
-        for clip in clips:
-            prompt = self.network.around(before, clip.frames, after)
-            requests.append(Request(prompt, self.limit(clip, self.config.context - len(prompt))))
-        found = self.decode(requests, self.tokens(_END, "", "<|endoftext|>"), wishes.beam)
+        ends = self.tokens(_END, "", "<|endoftext|>")
+        found = self.answers(before, clips, after, ends, wishes.beam)
         return [self._reading(*each, wishes.language) for each in zip(clips, found, strict=True)]
 
     def _reading(self, clip: Clip, hypothesis: Hypothesis, language: str | None) -> Reading:

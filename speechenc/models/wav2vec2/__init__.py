@@ -1,113 +1,11 @@
-"""The files and published sizes of wav2vec 2.0 and HuBERT."""
+"""The published sizes of wav2vec 2.0 and HuBERT."""
 
 from dataclasses import replace
 
-import numpy as np
-
-from speechenc.audio import SAMPLE_RATE
-from speechenc.engines.storage import Stored
-from speechenc.models import character_head
 from speechenc.models.character_head import RANDOM_SYMBOLS
-from speechenc.models.dialect import Dialect, Names, setting
 from speechenc.models.family import Family, Published
-from speechenc.models.wav2vec2.crispasr import CRISPASR
+from speechenc.models.wav2vec2.dialects import DIALECTS
 from speechenc.models.wav2vec2.network import Config, Wav2Vec2
-from speechenc.store.model_file import ARCHITECTURE, ModelFile
-
-SPEECHENC = Dialect(
-    "speechenc",
-    {ARCHITECTURE: "speechenc_wav2vec2"},
-    Names(
-        {
-            "layers": "stt.wav2vec2.encoder.n_layers",
-            "width": "stt.wav2vec2.encoder.d_model",
-            "heads": "stt.wav2vec2.encoder.n_heads",
-            "hidden": "stt.wav2vec2.encoder.ffn_dim",
-            "norm_first": "stt.wav2vec2.encoder.norm_first",
-            "epsilon": "stt.wav2vec2.encoder.layer_norm_eps",
-            "standardise": "stt.frontend.standardize",
-            "channels": "stt.wav2vec2.conv_stem.channels",
-            "kernels": "stt.wav2vec2.conv_stem.kernel_sizes",
-            "strides": "stt.wav2vec2.conv_stem.strides",
-            "stem_bias": "stt.wav2vec2.conv_stem.bias",
-            "stem_layer_norms": "stt.wav2vec2.conv_stem.layer_norms",
-            "projection_norm": "stt.wav2vec2.projection.layer_norm",
-            "position_kernel": "stt.wav2vec2.pos_conv.kernel_size",
-            "position_groups": "stt.wav2vec2.pos_conv.groups",
-            **character_head.GGUF_KEYS,
-        }
-    ),
-    requires={"stt.frontend.sample_rate": SAMPLE_RATE},
-)
-
-_WEIGHT_NORM_NAMES = {
-    "weight_g": "weight_v",
-    "parametrizations.weight.original0": "parametrizations.weight.original1",
-}
-
-
-def _fold_weight_norm(checkpoint: ModelFile) -> dict[str, Stored]:
-    """The positional kernel is saved as a direction, and a length for each tap."""
-    folded = {}
-    for name, length in checkpoint.tensors.items():
-        for length_name, direction_name in _WEIGHT_NORM_NAMES.items():
-            stem = name.removesuffix(length_name)
-            if stem != name and stem + direction_name in checkpoint.tensors:
-                direction = checkpoint.tensors[stem + direction_name].floats()
-                norms = np.sqrt(np.square(direction, dtype=np.float64).sum((0, 1)))
-                folded[f"{stem}weight"] = Stored.of(direction * (length.floats() / norms))
-    return folded
-
-
-CHECKPOINT = Dialect(
-    "checkpoint",
-    {"model_type": ("wav2vec2", "hubert")},
-    Names(
-        {
-            "layers": "num_hidden_layers",
-            "width": "hidden_size",
-            "heads": "num_attention_heads",
-            "hidden": "intermediate_size",
-            "norm_first": "do_stable_layer_norm",
-            "epsilon": "layer_norm_eps",
-            "standardise": "preprocessor.do_normalize|processor.feature_extractor.do_normalize",
-            "channels": "conv_dim",
-            "kernels": "conv_kernel",
-            "strides": "conv_stride",
-            "stem_bias": "conv_bias",
-            "stem_layer_norms": lambda file: setting(file, "feat_extract_norm") == "layer",
-            "projection_norm": "feat_proj_layer_norm",
-            "position_kernel": "num_conv_pos_embeddings",
-            "position_groups": "num_conv_pos_embedding_groups",
-            **character_head.CHECKPOINT_KEYS,
-        },
-        {
-            "enc.stem": "feature_extractor.conv_layers",
-            "norm": "layer_norm",
-            "enc.proj_norm": "feature_projection.layer_norm",
-            "enc.proj": "feature_projection.projection",
-            "enc.pos_conv": "encoder.pos_conv_embed.conv",
-            "enc.outer_norm": "encoder.layer_norm",
-            "enc.blocks": "encoder.layers",
-            "norm_attn": "layer_norm",
-            **{f"attn.{name}": f"attention.{name}_proj" for name in ("q", "k", "v", "out")},
-            "norm_ffn": "final_layer_norm",
-            "ffn.fc1": "feed_forward.intermediate_dense",
-            "ffn.fc2": "feed_forward.output_dense",
-            "ctc": "lm_head",
-        },
-        prefixes=("wav2vec2.", "hubert.", ""),
-    ),
-    requires={
-        "hidden_act": "gelu",
-        "feat_extract_activation": "gelu",
-        "add_adapter": False,
-        "adapter_attn_dim": None,
-        "conv_pos_batch_norm": False,
-        "preprocessor.sampling_rate": SAMPLE_RATE,
-    },
-    derive=_fold_weight_norm,
-)
 
 _BASE = Config(12, 768, 12, 3072)
 _LARGE = Config(24, 1024, 16, 4096, norm_first=True, stem_bias=True, stem_layer_norms=True)
@@ -116,7 +14,7 @@ FAMILY = Family(
     "wav2vec2",
     Config,
     Wav2Vec2,
-    dialects=(SPEECHENC, CRISPASR, CHECKPOINT),
+    dialects=DIALECTS,
     catalogue={
         name: Published(f"facebook/{name}", config)
         for name, config in {

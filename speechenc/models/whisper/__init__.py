@@ -1,9 +1,12 @@
-"""Whisper's published sizes."""
+"""Whisper's published sizes, and what transcribe.cpp wants in a file beside the weights."""
 
-from speechenc.models.family import Decoder, Family, Published
-from speechenc.models.whisper.dialects import CHECKPOINT, TRANSCRIBE_CPP, WHISPER_CPP, extras
-from speechenc.models.whisper.network import Config, DecoderConfig, Whisper, text_decoder
+from speechenc.audio.spectral import MelBank
+from speechenc.models.family import Decoder, Extras, Family, Published
+from speechenc.models.transcribe_cpp import mel_tensors
+from speechenc.models.whisper.dialects import DIALECTS, vocabulary_of
+from speechenc.models.whisper.network import FFT_SIZE, Config, DecoderConfig, Whisper, text_decoder
 from speechenc.models.whisper.transcriber import WhisperTranscriber
+from speechenc.store.model_file import ModelFile
 
 _SIZES = {
     ("tiny", "tiny.en"): Config(4, 384, 6, 1536),
@@ -29,16 +32,39 @@ def _decoder(size: str, encoder: Config) -> DecoderConfig:
     )
 
 
+def _extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras:
+    return Extras(
+        {
+            "stt.variant": "whisper",
+            "stt.capability.translate": decoder.multilingual,
+            "stt.capability.timestamps": True,
+            "stt.translation.target_languages": ["en"] if decoder.multilingual else [],
+            "stt.frontend.num_mels": config.bands,
+            "stt.whisper.sot_token_id": decoder.start_token,
+            "stt.whisper.transcribe_token_id": decoder.transcribe_token,
+            "stt.whisper.translate_token_id": decoder.translate_token,
+            "stt.whisper.prev_sot_token_id": decoder.previous_text_token,
+            "tokenizer.ggml.model": "gpt2",
+            "tokenizer.ggml.pre": "gpt2",
+            "tokenizer.ggml.add_bos_token": False,
+            "tokenizer.ggml.bos_token_id": decoder.end_token,
+            "tokenizer.ggml.padding_token_id": decoder.end_token,
+            **vocabulary_of(source),
+        },
+        mel_tensors(MelBank(config.bands, FFT_SIZE), FFT_SIZE),
+    )
+
+
 FAMILY = Family(
     "whisper",
     Config,
     Whisper,
-    dialects=(TRANSCRIBE_CPP, CHECKPOINT, WHISPER_CPP),
+    dialects=DIALECTS,
     catalogue={
         f"whisper-{size}": Published(f"openai/whisper-{size}", config, _decoder(size, config))
         for sizes, config in _SIZES.items()
         for size in sizes
     },
     decoder=Decoder(DecoderConfig, text_decoder, WhisperTranscriber),
-    extras=extras,
+    extras=_extras,
 )

@@ -3,10 +3,9 @@
 from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.spectral import MelBank, hann
 from speechenc.engines.storage import Stored
-from speechenc.models.dialect import PRESENT, Dialect, Key, Names, setting
-from speechenc.models.family import Extras
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under, setting
+from speechenc.models.transcribe_cpp import CENTRED_MEL, SIZES, front_end
 from speechenc.models.whisper import implied
 from speechenc.models.whisper.network import (
     FFT_SIZE,
@@ -15,26 +14,18 @@ from speechenc.models.whisper.network import (
     MEL_FRAMES,
     SAMPLES,
     SECONDS,
-    Config,
-    DecoderConfig,
 )
 from speechenc.store.model_file import ARCHITECTURE, ModelFile
 from speechenc.store.vocabulary import TOKENS, read_vocabulary
 from speechenc.store.whisper_bin import CONTAINER
 
-
-def _transcribe_cpp_keys(side: str) -> dict[str, str]:
-    keys = {"layers": "n_layers", "width": "d_model", "heads": "n_heads", "hidden": "ffn_dim"}
-    return {field: f"stt.whisper.{side}.{key}" for field, key in keys.items()}
-
-
 TRANSCRIBE_CPP = Dialect(
     "transcribe.cpp",
     {ARCHITECTURE: "whisper", "stt.whisper.encoder.n_layers": PRESENT},
-    encoder=Names({**_transcribe_cpp_keys("encoder"), "bands": "stt.whisper.encoder.num_mel_bins"}),
+    encoder=Names(keys_under("stt.whisper.encoder.", **SIZES, bands="num_mel_bins")),
     decoder=Names(
         {
-            **_transcribe_cpp_keys("decoder"),
+            **keys_under("stt.whisper.decoder.", **SIZES),
             "vocabulary": "stt.whisper.decoder.vocab_size",
             "positions": "stt.whisper.decoder.max_target_positions",
             "start_token": "stt.whisper.decoder_start_token_id",
@@ -53,28 +44,23 @@ TRANSCRIBE_CPP = Dialect(
         "stt.whisper.decoder.activation": "gelu",
         "stt.whisper.decoder.tie_word_embeddings": True,
         "stt.whisper.decoder.scale_embedding": False,
-        "stt.frontend.type": "mel",
-        "stt.frontend.window": "hann_periodic",
-        "stt.frontend.normalize": "whisper_logmel",
-        "stt.frontend.pad_mode": "reflect",
-        "stt.frontend.mel_norm": "slaney",
-        "stt.frontend.sample_rate": SAMPLE_RATE,
-        "stt.frontend.n_fft": FFT_SIZE,
-        "stt.frontend.win_length": FFT_SIZE,
-        "stt.frontend.hop_length": HOP,
-        "stt.frontend.chunk_length": SECONDS,
-        "stt.frontend.n_samples": SAMPLES,
-        "stt.frontend.nb_max_frames": MEL_FRAMES,
-        "stt.frontend.dither": 0.0,
-        "stt.frontend.pre_emphasis": 0.0,
-        "stt.frontend.f_min": 0.0,
-        "stt.frontend.f_max": SAMPLE_RATE / 2,
-        "stt.frontend.center": True,
+        **front_end(
+            **CENTRED_MEL,
+            normalize="whisper_logmel",
+            mel_norm="slaney",
+            sample_rate=SAMPLE_RATE,
+            n_fft=FFT_SIZE,
+            win_length=FFT_SIZE,
+            hop_length=HOP,
+            chunk_length=SECONDS,
+            n_samples=SAMPLES,
+            nb_max_frames=MEL_FRAMES,
+        ),
     },
 )
 
 
-def _vocabulary(source: ModelFile) -> dict[str, Any]:
+def vocabulary_of(source: ModelFile) -> dict[str, Any]:
     if source.container == CONTAINER:
         return implied.vocabulary(source)
     return read_vocabulary(source.path, setting(source, "vocab_size"))
@@ -84,7 +70,7 @@ def _token(name: str) -> Key:
     """The numbers in a fine-tune's settings are often those of another size; its names are not."""
 
     def number(checkpoint: ModelFile) -> int | None:
-        tokens = _vocabulary(checkpoint)[TOKENS]
+        tokens = vocabulary_of(checkpoint)[TOKENS]
         return tokens.index(name) if name in tokens else None
 
     return number
@@ -98,7 +84,7 @@ def _is_multilingual(checkpoint: ModelFile) -> bool:
 def _languages(checkpoint: ModelFile) -> list[str] | None:
     if not _is_multilingual(checkpoint):
         return None
-    tokens = _vocabulary(checkpoint)[TOKENS]
+    tokens = vocabulary_of(checkpoint)[TOKENS]
     slots = tokens[tokens.index("<|startoftranscript|>") + 1 : tokens.index("<|translate|>")]
     return [token.strip("<|>") for token in slots]
 
@@ -237,27 +223,4 @@ WHISPER_CPP = Dialect(
 )
 
 
-def extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras:
-    return Extras(
-        {
-            "stt.variant": "whisper",
-            "stt.capability.translate": decoder.multilingual,
-            "stt.capability.timestamps": True,
-            "stt.translation.target_languages": ["en"] if decoder.multilingual else [],
-            "stt.frontend.num_mels": config.bands,
-            "stt.whisper.sot_token_id": decoder.start_token,
-            "stt.whisper.transcribe_token_id": decoder.transcribe_token,
-            "stt.whisper.translate_token_id": decoder.translate_token,
-            "stt.whisper.prev_sot_token_id": decoder.previous_text_token,
-            "tokenizer.ggml.model": "gpt2",
-            "tokenizer.ggml.pre": "gpt2",
-            "tokenizer.ggml.add_bos_token": False,
-            "tokenizer.ggml.bos_token_id": decoder.end_token,
-            "tokenizer.ggml.padding_token_id": decoder.end_token,
-            **_vocabulary(source),
-        },
-        {
-            "frontend.mel_filterbank": MelBank(config.bands, FFT_SIZE).filters,
-            "frontend.window": hann(FFT_SIZE),
-        },
-    )
+DIALECTS = (TRANSCRIBE_CPP, CHECKPOINT, WHISPER_CPP)

@@ -103,9 +103,8 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
 
     def _repeats_itself(self, hypothesis: Hypothesis) -> bool:
         text = self.tokenizer.decode(hypothesis.tokens).encode()
-        return hypothesis.ending != "end" or len(text) > _MOST_COMPRESSION * len(
-            zlib.compress(text)
-        )
+        compression = len(text) / len(zlib.compress(text))
+        return hypothesis.ending != "end" or compression > _MOST_COMPRESSION
 
     def _with_fallback(
         self, streams: Streams, requests: Sequence[Request], doubts: Sequence[bool], beam: int
@@ -142,15 +141,9 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
         if wishes.words and segments:
             text = [tokens[place] for stretch in stretches for place in stretch.places]
             times = iter(self._token_times(streams, source, clip, self._task(clip, wishes), text))
-            segments = [
-                replace(
-                    segment,
-                    words=self._words(
-                        hypothesis, stretch, list(islice(times, len(stretch.places)))
-                    ),
-                )
-                for segment, stretch in zip(segments, stretches, strict=True)
-            ]
+            for number, stretch in enumerate(stretches):
+                words = self._words(hypothesis, stretch, list(islice(times, len(stretch.places))))
+                segments[number] = replace(segments[number], words=words)
         return Reading(
             tuple(segment for segment in segments if segment.text),
             is_sound=not self._repeats_itself(hypothesis),
@@ -177,12 +170,8 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
             (queries[layer][:, head * size :][:, :size], keys[layer][:, head * size :][:, :size])
             for layer, head in heads
         )
-        edges = (
-            (token_frames(pairs, len(task)) * STEP + _ATTENTION_LEAD)
-            .clip(max=clip.seconds)
-            .tolist()
-        )
-        return list(pairwise(edges))
+        edges = token_frames(pairs, len(task)) * STEP + _ATTENTION_LEAD
+        return list(pairwise(edges.clip(max=clip.seconds).tolist()))
 
     def _words(
         self, hypothesis: Hypothesis, stretch: Stretch, times: list[tuple[float, float]]
@@ -198,7 +187,6 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
                 n for n in places if any(map(str.isalnum, self.tokenizer.token(tokens[n])[-1:]))
             ]
             start, end = times[places[0]][0], times[(spoken or places)[-1]][1]
-            words.append(
-                Word(text, start, end, round(statistics.fmean(chances[stop - count : stop]), 4))
-            )
+            chance = round(statistics.fmean(chances[stop - count : stop]), 4)
+            words.append(Word(text, start, end, chance))
         return tuple(words)
