@@ -9,7 +9,9 @@ import sys
 import pytest
 
 import speechenc
+from speechenc.engines.kernels.processors import usable_processors
 from speechenc.models.registry import CATALOGUE
+from speechenc.store.model_file import FORMAT_VERSION
 from tests.helpers import COMMAND, SAMPLE
 
 _KILLED_WHILE_WRITING = """
@@ -52,6 +54,53 @@ def test_a_replaced_gguf_does_not_run_on_the_old_repacked_weights(folder, tmp_pa
     assert before != encoded(path) == encoded(folder)
 
 
+def test_entries_of_other_formats_are_made_again_and_older_ones_removed(
+    folder, checkpoint, empty_cache
+):
+    def encoded(name):
+        with speechenc.load(name) as model:
+            return model.encode(SAMPLE).embeddings.tolist()
+
+    def relabelled(path, version):
+        path.write_bytes(b"GGUF, but in a form that would be misread")
+        return path.rename(str(path).replace(f".v{FORMAT_VERSION}.", f".v{version}."))
+
+    for other in ("hubert", "moonshine"):
+        encoded(checkpoint(other))
+    expected, (hubert, moonshine, own) = encoded(folder), entries(empty_cache)
+    relabelled(hubert, FORMAT_VERSION - 1)
+    newer, _ = relabelled(moonshine, FORMAT_VERSION + 1), relabelled(own, FORMAT_VERSION + 1)
+    assert encoded(folder) == expected
+    assert entries(empty_cache) == [newer, own]
+    assert not list(empty_cache.glob("panels/hubert*"))
+
+
+@pytest.mark.skipif(not usable_processors(), reason="only tuned kernels repack weights")
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("speechenc.tasks.sources.__version__", "0.0.1"),
+        ("speechenc.engines.tuned.panels.version", lambda: "0" * 16),
+    ],
+    ids=["release", "kernels"],
+)
+def test_weights_that_another_version_repacked_are_replaced(
+    small_gguf, empty_cache, monkeypatch, name, other
+):
+    def encoded():
+        with speechenc.load(small_gguf, device="cpu") as model:
+            return model.encode(SAMPLE).embeddings.tolist()
+
+    monkeypatch.delenv("SPEECHENC_KERNELS", raising=False)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(name, other)
+        expected = encoded()
+    (theirs,) = empty_cache.glob("panels/*.bin")
+    theirs.write_bytes(bytes(theirs.stat().st_size))
+    assert encoded() == expected
+    assert not theirs.exists()
+
+
 def test_two_first_runs_at_once(folder, empty_cache):
     command = [*COMMAND, "info", "--json", folder]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) for _ in "ab"]
@@ -89,6 +138,7 @@ def test_models_lists_and_clears_only_what_is_ours(folder, cli, empty_cache):
     freed = json.loads(cli("models", "--clear", "--json").text)["freed"]
     assert freed >= listing["cached"][0]["bytes"] > 0
     assert {path for path in empty_cache.rglob("*") if path.is_file()} == set(own)
+    assert not list(empty_cache.glob("kernels/*"))
 
 
 def test_info(cli, small_gguf):

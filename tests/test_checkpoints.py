@@ -6,6 +6,8 @@ import pickle
 import shutil
 import struct
 import zipfile
+from pathlib import Path
+from unittest.mock import Mock
 
 import gguf
 import numpy as np
@@ -75,6 +77,18 @@ def test_a_faulty_file_gives_one_line(folder, cli, name, content, cause):
         (folder / name).write_text(content)
     cli("convert", "-q", folder, "-o", "out.gguf").assert_fails(1, folder, cause)
     assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_a_chat_template_that_is_not_text(checkpoint, cli, tmp_path):
+    folder = shutil.copytree(checkpoint("qwen3-asr"), tmp_path / "qwen")
+    (folder / "chat_template.jinja").write_bytes(b"\xff")
+    cli("info", "-q", folder).assert_fails(1, "chat_template.jinja", "cannot read")
+
+
+def test_a_folder_that_cannot_be_listed(folder, cli, monkeypatch):
+    """Tests may run as root, whom no permission stops."""
+    monkeypatch.setattr(Path, "iterdir", Mock(side_effect=PermissionError(13, "Permission denied")))
+    cli("info", "-q", folder).assert_fails(1, folder, "Permission denied")
 
 
 def test_a_faulty_index_gives_one_line(folder, cli):

@@ -64,7 +64,10 @@ save_small = partial(
 
 SMALL = {
     "seamless": partial(save_small, "seamless_m4t"),
-    "seamless-v2": partial(save_small, "seamless_m4t_v2"),
+    # Narrow, since a converted copy is kept in `tests/saved`.
+    "seamless-v2": partial(
+        save_small, "seamless_m4t_v2", hidden_size=32, speech_encoder_attention_heads=2
+    ),
 }
 
 PUBLISHED = {

@@ -10,7 +10,7 @@ from speechenc.models import granite, inkling, moonshine, qwen3_asr, seamless, w
 from speechenc.models.dialect import Dialect, setting
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
-from speechenc.store.model_file import ARCHITECTURE, ModelFile
+from speechenc.store.model_file import ARCHITECTURE, FORMAT_KEY, FORMAT_VERSION, ModelFile
 
 FAMILIES = (
     granite.FAMILY,
@@ -29,6 +29,11 @@ CATALOGUE: dict[str, tuple[Family, Published]] = {
 
 
 def identify(file: ModelFile) -> tuple[Family, Dialect]:
+    if (version := setting(file, FORMAT_KEY)) not in (None, *range(1, FORMAT_VERSION + 1)):
+        raise file.error(
+            f"its format is version {version!r:.20}, and this speechenc reads up to "
+            f"{FORMAT_VERSION}; upgrade speechenc, or convert the model again"
+        )
     dialects = [(family, dialect) for family in FAMILIES for dialect in family.dialects]
     for family, dialect in dialects:
         if dialect.matches(file):

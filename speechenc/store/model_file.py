@@ -8,6 +8,8 @@ from speechenc.engines.storage import Stored
 from speechenc.errors import ModelError
 
 ARCHITECTURE = "general.architecture"
+FORMAT_KEY, FORMAT_VERSION = "speechenc.format_version", 1
+"""Of the files that we write. Raising it makes every converted model in the cache again."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,21 @@
-"""What the cache holds."""
+"""What the cache holds, and removing it."""
 
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from speechenc.errors import OutputError
 from speechenc.files import cache_folder
+from speechenc.store.model_file import FORMAT_VERSION
 
 # The folder may be one that the user named, so only what we write there counts.
 _DIGEST = "[0-9a-f]" * 16
+_CONVERTED = f"models/*-{'[0-9a-f]' * 8}.*.v[0-9]*.*.gguf"
+_REPACKED = f"panels/*.*.{_DIGEST}.bin"
 _ENTRIES = (
-    f"models/*-{'[0-9a-f]' * 8}.*.v[0-9]*.*.gguf",
-    f"panels/*.*.{_DIGEST}.bin",
+    _CONVERTED,
+    _REPACKED,
     f"kernels/{_DIGEST}/*.o",
     f"filters/{_DIGEST}.npy",
     f"digests/{_DIGEST}.txt",
@@ -32,21 +37,43 @@ class CachedModel:
         return self.stem.rpartition("-")[0]
 
 
+def _matching(*patterns: str) -> list[Path]:
+    return sorted({path for pattern in patterns for path in cache_folder().glob(pattern)})
+
+
+def _model_of(entry: Path) -> tuple[str, str]:
+    """Its stem and its type."""
+    stem, kind, *_ = entry.name.split(".")
+    return stem, kind
+
+
 def cached_models() -> list[CachedModel]:
-    sizes: dict[tuple[str, str], int] = {}
-    for path in sorted(path for pattern in _ENTRIES[:2] for path in cache_folder().glob(pattern)):
-        stem, kind, *_ = path.name.split(".")
-        sizes[stem, kind] = sizes.get((stem, kind), 0) + path.stat().st_size
-    return [CachedModel(*key, size) for key, size in sizes.items()]
+    sizes: Counter[tuple[str, str]] = Counter()
+    for path in _matching(_CONVERTED, _REPACKED):
+        sizes[_model_of(path)] += path.stat().st_size
+    return [CachedModel(*model, size) for model, size in sizes.items()]
+
+
+def remove_older_formats() -> None:
+    """Remove the models that earlier versions converted, with their repacked weights."""
+    older = {f"v{version}" for version in range(FORMAT_VERSION)}
+    outdated = [path for path in _matching(_CONVERTED) if path.name.split(".")[2] in older]
+    models = set(map(_model_of, outdated))
+    for path in outdated + [path for path in _matching(_REPACKED) if _model_of(path) in models]:
+        with suppress(OSError):  # It may be another user's, in a cache that is shared.
+            path.unlink()
 
 
 def clear_cache() -> int:
     """Remove every entry, and return the bytes freed. Downloads stay in the hub's own cache."""
-    paths = [path for pattern in _ENTRIES + _LEFTOVERS for path in cache_folder().glob(pattern)]
+    paths = _matching(*_ENTRIES, *_LEFTOVERS)
     try:
         freed = sum(path.stat().st_size for path in paths)
         for path in paths:
             path.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"{error.filename}: cannot remove: {error.strerror}") from error
+    for folder in _matching(f"kernels/{_DIGEST}"):
+        with suppress(OSError):
+            folder.rmdir()
     return freed

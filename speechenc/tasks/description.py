@@ -13,7 +13,7 @@ from speechenc.errors import UsageError
 from speechenc.models.family import Encoder, Layer
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import CATALOGUE, blaming
-from speechenc.tasks.naming import RandomWeights, parse_name
+from speechenc.tasks.naming import Name, RandomWeights, parse_name
 from speechenc.tasks.pairs import open_network
 from speechenc.tasks.sources import RANDOM_KEY
 
@@ -75,7 +75,7 @@ def _layers(encoder: Encoder) -> list[LayerShape]:
     ]
 
 
-def describe(name: str | os.PathLike[str]) -> Description:
+def describe(name: Name) -> Description:
     network, _, find_decoder = open_network(name)
     file = network.file
     with blaming(file):

@@ -32,6 +32,7 @@ class RandomWeights:
     name: str
 
 
+Name = str | os.PathLike[str]
 Source = Path | HubCheckpoint | HubFile | RandomWeights
 
 
@@ -55,18 +56,22 @@ def _source(text: str) -> Source:
     raise ModelError(f"{text}: {_suggestion(text, name)}")
 
 
+def unknown_type(kind: str) -> str:
+    return f"unknown weight type {kind!r}; choose from: {', '.join(WEIGHT_TYPES)}"
+
+
 def _suggestion(text: str, name: str) -> str:
     import difflib
 
     stem, _, kind = text.rpartition(":")
     if stem.lower().removeprefix(_RANDOM) in CATALOGUE or _exists(stem) or _ON_HUB.fullmatch(stem):
-        return f"unknown weight type {kind!r}; choose from: {', '.join(WEIGHT_TYPES)}"
+        return unknown_type(kind)
     if close := difflib.get_close_matches(name, CATALOGUE, n=1):
         return f"no such file or model; did you mean {close[0]}?"
     return "no such file or model; `speechenc models` lists the names"
 
 
-def parse_name(name: str | os.PathLike[str]) -> tuple[Source, str | None]:
+def parse_name(name: Name) -> tuple[Source, str | None]:
     """The source, and the weight type if one is asked for. An existing path always wins."""
     text = os.fspath(name)
     stem, _, kind = text.rpartition(":")

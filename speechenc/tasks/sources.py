@@ -7,20 +7,30 @@ its state, and the new entry replaces the old.
 import logging
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from speechenc import __version__
 from speechenc.errors import ModelError, UsageError
 from speechenc.files import cache_folder, cached, digest, fingerprint, replacing
 from speechenc.models.registry import identify
 from speechenc.store import hub
 from speechenc.store.containers import read_model
-from speechenc.store.model_file import ModelFile
+from speechenc.store.model_file import FORMAT_VERSION, ModelFile
+from speechenc.tasks.cache import remove_older_formats
 from speechenc.tasks.choices import WEIGHT_TYPES
-from speechenc.tasks.naming import HubCheckpoint, HubFile, RandomWeights, Source, parse_name
+from speechenc.tasks.naming import (
+    HubCheckpoint,
+    HubFile,
+    Name,
+    RandomWeights,
+    Source,
+    parse_name,
+    unknown_type,
+)
 
-FORMAT_VERSION = 1
-"""Of the files that we convert. Raising it makes every cache entry again."""
+DEFAULT_TYPE = "f16"
 RANDOM_KEY = "speechenc.random_weights"
 
 _log = logging.getLogger("speechenc")
@@ -35,39 +45,46 @@ def _title(source: Source) -> str:
     return source.resolve().name
 
 
-def entry_stem(source: Source) -> str:
+def _stem(source: Source, kind: str) -> str:
     """How the names of a source's cache entries begin."""
     identity = source.resolve() if isinstance(source, Path) else source
-    return f"{re.sub('[^A-Za-z0-9_-]', '_', _title(source))[:60]}-{digest(identity)[:8]}"
+    return f"{re.sub('[^A-Za-z0-9_-]', '_', _title(source))[:60]}-{digest(identity)[:8]}.{kind}"
+
+
+def _key(stem: str, file: ModelFile) -> str:
+    """Repacked weights lie in the order that a network asks for, which a release may change."""
+    return f"{stem}.{digest(__version__, fingerprint(file.path))}"
+
+
+def _checkpoint_files(folder: Path) -> list[Path]:
+    """Results may be saved beside a checkpoint without changing it."""
+    suffixes = (".json", ".safetensors", ".bin", ".jinja", ".model")
+    paths = sorted(filter(Path.is_file, folder.iterdir()))
+    return [path for path in paths if path.suffix in suffixes or path.name == "merges.txt"]
 
 
 def _state(source: Source) -> str | None:
     """`None` if the download is no longer, or not yet, on this machine."""
     if isinstance(source, Path):
-        # Results may be saved beside a checkpoint without changing it.
-        suffixes = (".json", ".safetensors", ".bin", ".jinja", ".model")
-        files = sorted(source.iterdir()) if source.is_dir() else []
-        kept = [path for path in files if path.suffix in suffixes or path.name == "merges.txt"]
-        return fingerprint(*filter(Path.is_file, kept or [source]))
+        try:
+            return fingerprint(*_checkpoint_files(source) if source.is_dir() else [source])
+        except OSError as error:
+            raise ModelError(f"{source}: cannot read: {error.strerror}") from error
     if isinstance(source, RandomWeights):
         return "seeded"
     snapshot = hub.local_snapshot(source.repository)
     return snapshot.name[:16] if snapshot else None
 
 
-def _whole(file: ModelFile) -> ModelFile:
-    from speechenc.tasks.conversion import check_whole
-
-    check_whole(file)
-    return file
-
-
 def _open(source: Path | HubCheckpoint | HubFile) -> ModelFile:
     match source:
         case HubCheckpoint(repository):
+            from speechenc.tasks.conversion import check_whole
+
             if snapshot := hub.local_snapshot(repository):
                 with suppress(ModelError):  # An interrupted download is completed below.
-                    return _whole(read_model(snapshot))
+                    check_whole(checkpoint := read_model(snapshot))
+                    return checkpoint
             return read_model(hub.download_checkpoint(repository, lambda f: identify(f)[1].needed))
         case HubFile(repository, file):
             return read_model(hub.download_file(repository, file))
@@ -83,43 +100,58 @@ def _write(source: Source, file: ModelFile | None, kind: str, path: Path) -> Non
         write_converted(file or _open(source), _title(source), kind, path)
 
 
-def open_stored(name: str | os.PathLike[str]) -> ModelFile | None:
-    """The file that a name stands for, as it is and whatever type is asked for, if it is one."""
-    source, _ = parse_name(name)
-    is_file = isinstance(source, HubFile) or (isinstance(source, Path) and not source.is_dir())
-    return _open(source) if is_file and not isinstance(source, RandomWeights) else None
+def open_stored(source: Source) -> ModelFile | None:
+    """The source as it is, if it is a single file."""
+    if isinstance(source, HubFile) or (isinstance(source, Path) and not source.is_dir()):
+        return _open(source)
+    return None
 
 
-def open_gguf(name: str | os.PathLike[str]) -> tuple[ModelFile, str]:
-    """The GGUF to run, and a key for whatever else is cached for it."""
-    source, kind = parse_name(name)
-    file = open_stored(name)
-    if file and file.container == "gguf" and kind is None:
-        return file, f"{entry_stem(source)}.stored.{fingerprint(file.path)}"
-    kind = kind or "f16"
-    folder, stem = cache_folder() / "models", f"{entry_stem(source)}.{kind}"
-    path = next(folder.glob(f"{stem}.v{FORMAT_VERSION}.{_state(source) or '*'}.gguf"), None)
-    if path is None:
-        if not isinstance(source, RandomWeights):
-            file = file or _open(source)  # The state of a download is only known afterwards.
-
-        def write(draft: Path) -> None:
-            _log.info("preparing %s as %s; this happens once", _title(source), kind)
-            _write(source, file, kind, draft)
-
-        path = folder / f"{stem}.v{FORMAT_VERSION}.{_state(source)}.gguf"
-        cached(path, write, replaces=f"{stem}.*.gguf")
-    return read_model(path), f"{stem}.{fingerprint(path)}"
+def stored_key(file: ModelFile) -> str:
+    """For whatever is cached for a GGUF that runs as it is."""
+    return _key(_stem(file.path, "stored"), file)
 
 
-def convert(
-    model: str | os.PathLike[str], output: str | os.PathLike[str], type: str | None = None
-) -> Path:
+def open_entry(source: Source, kind: str, write: Callable[[Path], None]) -> tuple[ModelFile, str]:
+    """A source's GGUF in the cache, which `write` makes once, and a key for what is made of it."""
+
+    def prepare(draft: Path) -> None:
+        _log.info("preparing %s as %s; this happens once", _title(source), kind)
+        remove_older_formats()
+        write(draft)
+
+    stem = _stem(source, kind)
+    path = _entry(source, kind) or cached(
+        cache_folder() / "models" / f"{stem}.v{FORMAT_VERSION}.{_state(source)}.gguf",
+        prepare,
+        replaces=f"{stem}.*.gguf",
+    )
+    file = read_model(path)
+    return file, _key(stem, file)
+
+
+def _entry(source: Source, kind: str) -> Path | None:
+    """An entry outlives the download that it was made from."""
+    name = f"{_stem(source, kind)}.v{FORMAT_VERSION}.{_state(source) or '*'}.gguf"
+    return next(cache_folder().glob(f"models/{name}"), None)
+
+
+def open_gguf(source: Source, kind: str | None, stored: ModelFile | None) -> tuple[ModelFile, str]:
+    """The GGUF to run, and a key for what is made of it. `stored` is from `open_stored`."""
+    if stored and stored.container == "gguf" and kind is None:
+        return stored, stored_key(stored)
+    kind = kind or DEFAULT_TYPE
+    if not (stored or isinstance(source, RandomWeights) or _entry(source, kind)):
+        stored = _open(source)  # The state of a download is only known afterwards.
+    return open_entry(source, kind, lambda draft: _write(source, stored, kind, draft))
+
+
+def convert(model: Name, output: str | os.PathLike[str], type: str | None = None) -> Path:
     """Write `model` as a GGUF whose weights have that type: by default its `:TYPE`, or `f16`."""
     (source, named), path = parse_name(model), Path(output)
-    kind = (type or named or "f16").lower()
+    kind = (type or named or DEFAULT_TYPE).lower()
     if kind not in WEIGHT_TYPES:
-        raise UsageError(f"unknown weight type {kind!r}; choose from: {', '.join(WEIGHT_TYPES)}")
+        raise UsageError(unknown_type(kind))
     if named and named != kind:
         raise UsageError(f"{os.fspath(model)} asks for {named}, but the type is {kind}; give one")
     if path.suffix.lower() != ".gguf":

@@ -125,6 +125,8 @@ def test_a_pair_that_is_incomplete_or_ambiguous_says_so(cli, tmp_path):
         shutil.copy(original, name)
     cli("transcribe", audio, "-m", "mmproj.gguf").assert_fails(2, "other.gguf", "--decoder")
     assert cli("transcribe", audio, "-m", "mmproj.gguf", "--decoder", "other.gguf").text
+    typed = cli("transcribe", audio, "-m", "mmproj.gguf", "--decoder", "other.gguf:q4_0")
+    typed.assert_fails(2, "runs as it is stored")
 
 
 @pytest.mark.parametrize("family", ["granite-speech", "qwen3-asr"])

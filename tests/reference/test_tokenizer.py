@@ -37,7 +37,7 @@ EVERY = ["whisper-base", "moonshine-tiny", *FIXTURES]
 def both(name):
     """Ours and the reference."""
     if name not in FIXTURES:
-        file, _ = open_gguf(f"{trained(name)}:f16")
+        file, _ = open_gguf(trained(name), "f16", None)
         return Tokenizer(file), AutoTokenizer.from_pretrained(trained(name))
     path = data_folder() / "fixtures" / name
     source = path.parent / CHECKPOINTS[path.parent.name] / "tokenizer.json"
