@@ -8,6 +8,9 @@ import pytest
 import soundfile
 
 import speechenc
+from speechenc.models.moonshine.transcriber import MoonshineTranscriber
+from speechenc.models.transcriber import Reading, Segment
+from tests.foreign_files import read_gguf, write_gguf
 from tests.helpers import SAMPLE
 
 
@@ -23,6 +26,36 @@ def test_silence_and_faint_noise_give_no_text(cli, moonshine, noise):
         cli("transcribe", "quiet.wav", "-m", moonshine, "-f", "json", "--plot", "quiet.png").text
     )
     assert (record["text"], record["segments"], record["duration"]) == ("", [], 70)
+
+
+@pytest.mark.parametrize("command", ["ctc", "transcribe"])
+def test_speech_that_gives_no_text_warns(cli, checkpoint, small_gguf, command):
+    metadata, tensors = read_gguf(small_gguf)
+    only_blanks = {"ctc.bias": 1000 * np.eye(10, dtype=np.float32)[0]}
+    write_gguf("deaf.gguf", metadata, tensors | only_blanks)
+    outcome = cli(command, SAMPLE, "-m", "deaf.gguf")
+    assert outcome.text.strip() == ""
+    assert f"warning: {SAMPLE}: no words were recognised" in outcome.err
+    assert "warning" not in cli(command, SAMPLE, "-m", small_gguf).err
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "warning"),
+    [("", "de", "no words"), ("a cab", "de", "an English model"), ("a cab", "en", None)],
+)
+def test_what_a_decoder_warns_of(
+    moonshine, small_gguf, monkeypatch, caplog, text, language, warning
+):
+    def read(_, clips, wishes):
+        clips[0].recording.language = language
+        return [Reading((Segment(0, 1, text),) if text else ())]
+
+    monkeypatch.setattr(MoonshineTranscriber, "read", read)
+    monkeypatch.setattr("speechenc.tasks.model._ENGLISH_ALIGNER", small_gguf)
+    with speechenc.load(moonshine) as model:
+        assert model.transcribe(SAMPLE, words=True).text == text
+    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
+    assert [warning in message for message in warnings] == [True] * bool(warning)
 
 
 def test_a_model_with_only_a_ctc_head_says_that_it_uses_it(cli, small_gguf):

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self, Unpack, get_args
+from typing import Any, Self, TypeVar, Unpack, get_args
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from speechenc.audio.blocks import Audio, name_of
 from speechenc.engines.engine import Engine
 from speechenc.engines.numpy_threads import serial_numpy
 from speechenc.engines.threads import Threads
-from speechenc.errors import OutputError, UsageError
+from speechenc.errors import AudioError, UsageError
 from speechenc.models.transcriber import Wishes
 from speechenc.tasks.choices import DEFAULT_MODEL, Attention, OutputType, Pool
 from speechenc.tasks.ctc import decoded
@@ -23,12 +23,18 @@ from speechenc.tasks.description import cannot_serve
 from speechenc.tasks.frames import AudioOptions, FramePipeline
 from speechenc.tasks.images import ImagePipeline, is_image
 from speechenc.tasks.layers import LayerChoice, Selection, select_layers
-from speechenc.tasks.pairs import Name, open_network
+from speechenc.tasks.naming import Name
+from speechenc.tasks.pairs import open_network
 from speechenc.tasks.pooling import pooled
 from speechenc.tasks.results import CtcTranscript, Embeddings, Transcript
 from speechenc.tasks.sources import RANDOM_KEY
 from speechenc.tasks.stopwatch import Stopwatch
 from speechenc.tasks.transcription import Aligner, Transcription, aligned, load_transcription
+
+_Text = TypeVar("_Text", bound=Transcript)
+_ENGLISH_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
+
+_log = logging.getLogger("speechenc")
 
 
 class Model:
@@ -36,7 +42,7 @@ class Model:
 
     def __init__(
         self,
-        name: str | os.PathLike[str],
+        name: Name,
         device: str,
         threads: Threads,
         attention: Attention,
@@ -95,8 +101,13 @@ class Model:
 
     def ctc_stream(self, audio: Audio, **options: Unpack[AudioOptions]) -> Iterator[CtcTranscript]:
         """Like `ctc`, in pieces as they are ready."""
+        return _warning_if_empty(self._ctc("ctc", audio, **options), audio)
+
+    def _ctc(
+        self, command: str, audio: Audio, **options: Unpack[AudioOptions]
+    ) -> Iterator[CtcTranscript]:
         if not (alphabet := self.network.encoder.alphabet):
-            raise cannot_serve(self.name, "ctc", "it has no CTC head")
+            raise cannot_serve(self.name, command, "it has no CTC head")
         return decoded(self._frames(audio, Selection(("ctc",), False), **options), alphabet)
 
     def transcribe(self, audio: Audio, **options: Any) -> Transcript:
@@ -124,12 +135,14 @@ class Model:
             if wishes.language or wishes.translate or wishes.prompt or beam > 1 or aligner:
                 raise UsageError(f"{self.name} has no decoder, and its CTC head takes no options")
             return self.ctc_stream(audio, **options)
-        needs_aligner = wishes.words and (aligner is not None or not transcription.times_words)
-        if needs_aligner:
-            return transcription(
-                audio, replace(wishes, words=False), self._aligner(aligner), **options
-            )
-        return transcription(audio, wishes, None, **options)
+        if wishes.words and (aligner is not None or not transcription.times_words):
+            timer = self._aligner(aligner)
+            pieces = transcription(audio, replace(wishes, words=False), timer, **options)
+            if not aligner and not self.network.encoder.alphabet:
+                pieces = _warning_unless_english(pieces, audio)
+        else:
+            pieces = transcription(audio, wishes, None, **options)
+        return _warning_if_empty(pieces, audio)
 
     @cached_property
     def _transcription(self) -> Transcription | None:
@@ -146,13 +159,13 @@ class Model:
                 else "it has neither a text decoder nor a CTC head"
             )
             raise cannot_serve(self.name, "transcribe", reason)
-        logging.getLogger("speechenc").info("%s has no text decoder; using its CTC head", self.name)
+        _log.info("%s has no text decoder; using its CTC head", self.name)
         return None
 
     def _aligner(self, name: Name | None) -> Aligner:
         model = self
         if name or not self.network.encoder.alphabet:
-            name = os.fspath(name or f"{DEFAULT_MODEL}:q8_0")
+            name = os.fspath(name or _ENGLISH_ALIGNER)
             if name not in self._aligners:
                 with self.stopwatch.stage("load"):
                     self._aligners[name] = load(
@@ -161,7 +174,7 @@ class Model:
             model = self._aligners[name]
         if not model.network.encoder.alphabet:
             raise cannot_serve(model.name, "align", "it has no CTC head")
-        return partial(model.ctc_stream, sample_rate=SAMPLE_RATE)
+        return partial(model._ctc, "align", sample_rate=SAMPLE_RATE)
 
     def align(self, audio: Audio, text: str, **options: Unpack[AudioOptions]) -> Transcript:
         """Times for every word of a known transcript, written as people write it."""
@@ -171,9 +184,12 @@ class Model:
         self, audio: Audio, text: str, **options: Unpack[AudioOptions]
     ) -> Iterator[Transcript]:
         """Like `align`, as one piece. Wrong options raise before it is asked for."""
-        if not self.network.encoder.alphabet:
-            raise cannot_serve(self.name, "align", "it has no CTC head")
-        return map(aligned, [self.ctc_stream(audio, **options)], [text], [name_of(audio)])
+        frames = self._ctc("align", audio, **options)
+
+        def pieces() -> Iterator[Transcript]:
+            yield aligned(frames, text, name_of(audio))
+
+        return pieces()
 
     def close(self) -> None:
         """Free the threads and memory now, rather than when the model is collected."""
@@ -189,7 +205,7 @@ class Model:
 
 
 def load(
-    name: str | os.PathLike[str] = DEFAULT_MODEL,
+    name: Name = DEFAULT_MODEL,
     *,
     device: str = "auto",
     threads: Threads = None,
@@ -212,5 +228,26 @@ def _check_choice(option: str, value: object, choices: tuple[object, ...]) -> No
 
 def _halved(piece: Embeddings, audio: Audio) -> Embeddings:
     if np.abs(piece.embeddings).max(initial=0) > np.finfo(np.float16).max:
-        raise OutputError(f"{name_of(audio)}: some values are too large for f16; use f32")
+        raise AudioError(f"{name_of(audio)}: some values are too large for f16; use f32")
     return replace(piece, embeddings=piece.embeddings.astype(np.float16))
+
+
+def _warning_if_empty(pieces: Iterator[_Text], audio: Audio) -> Iterator[_Text]:
+    """A model that is quantised too far, or made for another language, may fail without a word."""
+    is_empty = True
+    for piece in pieces:
+        is_empty = is_empty and not piece.segments
+        yield piece
+    if is_empty:
+        remedy = "if it holds speech, try another model or a larger weight type"
+        _log.warning("%s: no words were recognised; %s", name_of(audio), remedy)
+
+
+def _warning_unless_english(pieces: Iterator[Transcript], audio: Audio) -> Iterator[Transcript]:
+    language = None
+    for piece in pieces:
+        language = piece.language if piece.segments else language
+        yield piece
+    if language not in (None, "en"):
+        remedy = f"give --aligner a CTC model for {language!r}"
+        _log.warning("%s: an English model timed these words; %s", name_of(audio), remedy)
