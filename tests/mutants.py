@@ -39,7 +39,8 @@ def status_of(*arguments):
 
 
 def main(model, count, *ranges):
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+    if sys.platform == "linux":  # macOS refuses the limit, or does not enforce it.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     original, places = Path(model).read_bytes(), [range(*map(int, r.split(":"))) for r in ranges]
     write_clip("clip.wav", 0.2)
     for seed in range(int(count)):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -52,6 +53,7 @@ def test_random_models_are_seeded_and_say_so(tmp_path, name):
         assert 0.1 < layer_of(model, voice_like(8000), "output").std() < 10
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file system takes no such name")
 def test_a_name_that_is_not_utf_8(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint("hubert"), tmp_path / "model")
     (folder / "model.safetensors").rename(tmp_path / "weights")
