@@ -123,6 +123,12 @@ def test_a_word_that_is_not_said_takes_no_time_from_those_that_are(unspoken, pla
     assert (len(words), spans(sure)) == (len(said) + count, places(speech))
 
 
+def test_no_word_is_pushed_onto_the_sound_of_a_numeral():
+    speech = "WHITE GLOVES IN ONE HAND AND A FAN"
+    words = align_words(heard(speech), "white gloves mark in 1 hand and a fan")
+    assert spans(words[:2] + words[3:]) == places(speech)
+
+
 @pytest.mark.parametrize(("unspoken", "after"), [(500, 200), (700, 5), (60, 0)])
 def test_text_that_parts_from_the_audio_is_refused_with_the_place(unspoken, after):
     said = babble(700, 0)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -90,7 +91,12 @@ class Spelling:
         # Text is left out from a state that every gap has, so it takes no frame from any word.
         gap = _SPACE if " " in self._symbols else _BETWEEN
         exits = np.flatnonzero(np.isin(columns, (_WILDCARD, gap))).astype(np.int32)
-        costs = (columns == _WILDCARD) * np.float32(_WILDCARD_ENTRY_COST)
+        # A wildcard stands before each part and after the last. It is free where the text has
+        # something that is said but has no labels.
+        gaps = pairwise([-1, *(number for number, _ in parts), len(words)])
+        is_due = [any(map(spoken_length, words[before + 1 : after])) for before, after in gaps]
+        costs = np.zeros(len(columns), np.float32)
+        costs[columns == _WILDCARD] = np.where(is_due, 0, _WILDCARD_ENTRY_COST)
         self.chain = Chain(columns, leaps, costs, 2, exits, _EXIT_COST, _LEFT_OUT_COST)
         self.owners: Indices = owners
         """For each state of the chain, the word that it is a letter of, or -1."""

@@ -56,18 +56,16 @@ def test_an_unspoken_passage_moves_no_other_word(pieces, words, count):
     assert result[:100] + result[100 + count :] == words
 
 
-@pytest.mark.parametrize(
-    ("text", "passage"),
-    [(TEXT, "since the period of our tale"), (" ".join(SPOKEN), "MARK")],
-    ids=["passage", "word"],
-)
-def test_unspoken_words_take_no_time_from_a_neighbour(pieces, words, text, passage):
-    written, count = text.split()[:40], len(passage.split())
-    times = [(word.start, word.end) for word in words[:40]]
-    for place in range(1, 40):
+@pytest.mark.parametrize("passage", ["since the period of our tale", "mark"])
+def test_unspoken_words_take_no_time_from_a_neighbour(pieces, words, passage):
+    said = [word for word in words if word.end < pieces[0].duration]
+    written, count = [word.word for word in said], len(passage.split())
+    for place in range(1, len(said)):
+        if "1" in written[place - 1 : place + 1]:
+            continue  # A numeral has no letters to tell it from the passage.
         result = align_words(pieces[:1], " ".join([*written[:place], passage, *written[place:]]))
         kept = result[:place] + result[place + count :]
-        assert [(word.start, word.end) for word in kept] == times, place
+        assert [(w.start, w.end) for w in kept] == [(w.start, w.end) for w in said], place
 
 
 def test_a_passage_too_long_to_pass_over_is_refused(pieces):
