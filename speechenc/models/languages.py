@@ -16,15 +16,15 @@ class Language(NamedTuple):
 
 
 _TABLE = """
-    ar arb Arabic, cs ces Czech, da dan Danish, de deu German, el ell Greek, en eng English,
-    es spa Spanish, fa pes Persian, fi fin Finnish, fil tgl Filipino, fr fra French, hi hin Hindi,
-    hu hun Hungarian, id ind Indonesian, it ita Italian, ja jpn Japanese, ko kor Korean,
-    mk mkd Macedonian, ms zlm Malay, nl nld Dutch, pl pol Polish, pt por Portuguese,
-    ro ron Romanian, ru rus Russian, sv swe Swedish, th tha Thai, tr tur Turkish,
-    vi vie Vietnamese, yue yue Cantonese, zh cmn Chinese
+    zh cmn Chinese, en eng English, yue yue Cantonese, ar arb Arabic, de deu German, fr fra French,
+    es spa Spanish, pt por Portuguese, id ind Indonesian, it ita Italian, ko kor Korean,
+    ru rus Russian, th tha Thai, vi vie Vietnamese, ja jpn Japanese, tr tur Turkish, hi hin Hindi,
+    ms zlm Malay, nl nld Dutch, sv swe Swedish, da dan Danish, fi fin Finnish, pl pol Polish,
+    cs ces Czech, fil tgl Filipino, fa pes Persian, el ell Greek, ro ron Romanian, hu hun Hungarian,
+    mk mkd Macedonian
 """
 LANGUAGES = tuple(Language(*entry.split()) for entry in _TABLE.split(","))
-"""Those of Qwen3-ASR. Whisper's and SeamlessM4T's others are known by their codes alone."""
+"""Those of Qwen3-ASR, in its order. Whisper's and SeamlessM4T's others are known by code alone."""
 
 
 def _spellings(text: str) -> list[str]:
