@@ -85,7 +85,7 @@ def test_byte_tokens_join_into_characters():
 
 
 def test_a_vocabulary_beside_the_model(tmp_path):
-    with pytest.raises(ModelError, match=r"put its tokenizer\.bin in the same folder"):
+    with pytest.raises(ModelError, match=r"put its tokenizer\.bin beside it"):
         tokenizer(path=tmp_path / "m.gguf")
     data = b"\x03<s>\x05" + "▁hi".encode() + bytes([128 + 2, 1]) + b"a" * 130
     (tmp_path / "tokenizer.bin").write_bytes(data)

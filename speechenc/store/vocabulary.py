@@ -87,7 +87,8 @@ def read_tokens_beside(file: ModelFile) -> list[str]:
     """CrispASR keeps Moonshine's vocabulary in a second file: each token after its length."""
     path = file.path.with_name("tokenizer.bin")
     if not path.exists():
-        raise file.error(f"it holds no vocabulary; put its {path.name} in the same folder")
+        remedy = f"convert a source that has one or, for CrispASR's, put its {path.name} beside it"
+        raise file.error(f"it holds no vocabulary; {remedy}")
     cursor, tokens = Cursor(path), list[str]()
     while cursor.left or not tokens:
         length = cursor.number("B")
