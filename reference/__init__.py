@@ -1,8 +1,8 @@
 """The transformers models that speechenc is measured against, for tests and benchmarks.
 
 Each module in `families` has `MODEL_TYPES`, a `Reference` subclass called `Model`, and `SMALL`:
-functions that save a small checkpoint into a folder, by name. `checkpoints` and `corpus` do not
-need PyTorch.
+functions that save a small checkpoint into a folder, by name. `PUBLISHED` does the same at full
+size, for benchmarks. `checkpoints` and `corpus` do not need PyTorch.
 """
 
 import importlib
