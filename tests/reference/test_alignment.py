@@ -56,6 +56,18 @@ def test_an_unspoken_passage_moves_no_other_word(pieces, words, count):
     assert result[:100] + result[100 + count :] == words
 
 
+@pytest.mark.parametrize("passage", ["since the period of our tale", "mark"])
+def test_unspoken_words_take_no_time_from_a_neighbour(pieces, words, passage):
+    said = [word for word in words if word.end < pieces[0].duration]
+    written, count = [word.word for word in said], len(passage.split())
+    for place in range(1, len(said)):
+        if "1" in written[place - 1 : place + 1]:
+            continue  # A numeral has no letters to tell it from the passage.
+        result = align_words(pieces[:1], " ".join([*written[:place], passage, *written[place:]]))
+        kept = result[:place] + result[place + count :]
+        assert [(w.start, w.end) for w in kept] == [(w.start, w.end) for w in said], place
+
+
 def test_a_passage_too_long_to_pass_over_is_refused(pieces):
     written, passage = TEXT.split(), " ".join(other_texts()).split()[:700]
     with pytest.raises(AudioError, match="not what is said from about"):
