@@ -52,9 +52,9 @@ def throughput(command, folder, count):
     corpora = {"long": [11] * (count // 20), "few": lengths[: count // 5], "short": lengths}
     for name, clips in corpora.items():
         report, _, peaks[name] = measure(command, write_clips(folder / name, clips))
-        speeds[name] = int(re.search(r"(\d+)x real time", report)[1])
+        speeds[name] = float(re.search(r"([\d.]+)x real time", report)[1])
         label = f"{len(clips):5} clips of {np.mean(clips):4.1f} s"
-        print(f"{label}: {speeds[name]:4}x real time, {peaks[name]:4.0f} MB")
+        print(f"{label}: {speeds[name]:4.0f}x real time, {peaks[name]:4.0f} MB")
     report, seconds, _ = measure(command, folder / "short")
     ratio, has_loaded = speeds["short"] / speeds["long"], " kernels" in report
     print(f"short clips run at {ratio:.0%} of the speed of long ones")

@@ -16,8 +16,8 @@ from speechenc.models.family import Extras, Family
 from speechenc.models.parameters import Parameter, Parameters, Role
 from speechenc.models.registry import CATALOGUE, Network, blaming, build_network
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
-from speechenc.store.model_file import ModelFile
-from speechenc.tasks.sources import FORMAT_VERSION, RANDOM_KEY
+from speechenc.store.model_file import FORMAT_KEY, FORMAT_VERSION, ModelFile
+from speechenc.tasks.sources import RANDOM_KEY
 
 
 def _type_for(
@@ -40,7 +40,7 @@ def _as_it_is(stored: Stored, kind: StorageType | None = None) -> PlannedTensor:
 def _labels(kind: StorageType) -> dict[str, Any]:
     names = {"f32": "ALL_F32", "q4_k": "MOSTLY_Q4_K_S"}
     file_type = gguf.LlamaFileType[names.get(kind.name, f"MOSTLY_{kind.name.upper()}")]
-    return {"general.file_type": int(file_type), "speechenc.format_version": FORMAT_VERSION}
+    return {"general.file_type": int(file_type), FORMAT_KEY: FORMAT_VERSION}
 
 
 def _halves(network: Network) -> Iterator[tuple[bool, Any, Parameters]]:
