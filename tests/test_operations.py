@@ -15,7 +15,8 @@ from speechenc.engines.tensor import Rotary
 from speechenc.engines.weights import Matrix, Norm
 
 TUNED = [processor.name for processor in usable_processors()]
-TOLERANCE = {"f32": 2e-6, "f16": 1e-3, "bf16": 5e-3, "q8_0": 1e-2, "q4_k": 1e-2}
+TOLERANCE = {"f32": 2e-6, "f16": 1e-3, "bf16": 5e-3, "q8_0": 1e-2}
+TOLERANCE |= dict.fromkeys(["q4_0", "q4_1", "q4_k", "q6_k"], TOLERANCE["q8_0"])
 LENGTHS = (131, 7, 7, 50)
 
 every_form = pytest.mark.parametrize("kernels", [*TUNED, "stock"])
@@ -73,7 +74,10 @@ def affine(x, matrix):
         ("f16", 416, 348),
         ("bf16", 64, 480),
         ("q8_0", 96, 1056),
-        ("q4_k", 256, 256),
+        ("q4_k", 256, 512),
+        ("q4_0", 96, 160),
+        ("q4_1", 64, 96),
+        ("q6_k", 256, 256),
     ],
 )
 def test_feed_forward_with_residual(kernels, kind, inputs, hidden):

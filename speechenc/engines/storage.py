@@ -50,7 +50,7 @@ def storage_type(name: str) -> StorageType:
     return next(kind for kind in storage_types().values() if kind.name == name)
 
 
-F32, F16, BF16, Q8_0 = map(storage_type, ("f32", "f16", "bf16", "q8_0"))
+F32, F16, Q8_0 = map(storage_type, ("f32", "f16", "q8_0"))
 
 
 @dataclass(frozen=True)

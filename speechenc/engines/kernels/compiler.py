@@ -159,7 +159,9 @@ def _object_code(processor: Processor, source: str) -> bytes:
 @cache
 def version() -> str:
     """Changes with anything that could change the machine code or the layouts."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    engines = Path(__file__).parents[1]
+    paths = [*engines.glob("kernels/*.py"), *engines.glob("tuned/*.py")]
+    sources = [path.read_bytes() for path in sorted(paths)]
     return digest(llvmlite.__version__, binding.get_process_triple(), ggml.__version__, sources)
 
 

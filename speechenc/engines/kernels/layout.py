@@ -3,6 +3,9 @@
 An input row is a run of blocks: the values, a float32 scale, and an int32 that starts the
 accumulators. Weights are panels of output columns, each a run of blocks: for each step a 32-bit
 lane's worth of values per column, and at the end a float32 scale per column.
+
+Weights of 4 bits differ. A byte holds an even step below an odd one, and a block ends with float16
+scales and then float16 bases. In place of the int32, their input has the sum of its block.
 """
 
 from dataclasses import dataclass
@@ -46,7 +49,9 @@ class Layout:
 
     @property
     def weight_values_bytes(self) -> int:
-        return self.panel * self.block * self.arithmetic.weight_bytes
+        return (
+            self.panel * self.block * self.arithmetic.weight_bytes // (1 + self.arithmetic.nibbles)
+        )
 
     @property
     def weight_block_bytes(self) -> int:
@@ -56,14 +61,15 @@ class Layout:
         return divide_up(width, self.block)
 
 
-_layout = cache(Layout)  # Equal layouts are one object, which is quick to hash.
+# Equal ones are then one object, which is quick to hash.
+_layout, _arithmetic = cache(Layout), cache(Processor.arithmetic)
 
 
 @cache
 def layout_for(processor: Processor, precision: Precision, width: int) -> Layout:
     """The blocks that cover `width` values with the least padding."""
-    arithmetic = processor.arithmetic(precision)
+    arithmetic = _arithmetic(processor, precision)
     block = arithmetic.longest_block
-    if precision is not Precision.BITS_8:  # Q8_0's own blocks are kept, and so are its values.
+    if precision in (Precision.FLOAT, Precision.BITS_16):  # Quantised files keep their own blocks.
         block = round_up(divide_up(width, divide_up(width, block)), BLOCK_MULTIPLE)
     return _layout(arithmetic, processor.panel, block, width % block != 0)

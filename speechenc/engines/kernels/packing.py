@@ -77,9 +77,11 @@ def store_input_blocks(
         factors = arithmetic.input_limit / (largest + _TINY)
         values = [[rounded(x, factors.lane(n)) for x in each] for n, each in enumerate(values)]
         scales = scales * (largest * (1 / arithmetic.input_limit))
-        if arithmetic.weight_offset:
-            sums = fold_each([reduce(Value.__add__, each) for each in values], Value.__add__)
-            seeds = sums * -arithmetic.weight_offset
+    if arithmetic.weight_offset or arithmetic.nibbles:
+        sums = fold_each([reduce(Value.__add__, each) for each in values], Value.__add__)
+        seeds = (
+            sums.to(F32).bits_as(I32) if arithmetic.nibbles else sums * -arithmetic.weight_offset
+        )
     trailers = scales.bits_as(I32).zip(seeds)
     for number, (block, each) in enumerate(zip(blocks, values, strict=True)):
         store_input_values(layout, block, each)

@@ -15,6 +15,7 @@ class Precision(Enum):
     FLOAT = auto()
     BITS_16 = auto()
     BITS_8 = auto()
+    BITS_4 = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Arithmetic:
     """Added to weights for an instruction that wants them unsigned."""
     unsigned_inputs: bool = False
     """For inputs that are never negative: they take that side, and gain a bit."""
+    nibbles: bool = False
+    """Whether a byte holds two weights from 0 to 15, whose block also has a base to add."""
 
     @property
     def per_lane(self) -> int:
@@ -66,6 +69,8 @@ class Processor:
     def arithmetic(self, precision: Precision) -> Arithmetic:
         if precision is Precision.FLOAT:
             return _FLOAT
+        if precision is Precision.BITS_4:
+            return replace(self.bits_8, weight_offset=0, nibbles=True)
         return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
 
     def mixing(self, precision: Precision) -> Arithmetic:

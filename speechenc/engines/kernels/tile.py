@@ -7,6 +7,7 @@ from llvmlite import ir
 from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, Layout, divide_up
 from speechenc.engines.kernels.processors import Arithmetic
 from speechenc.engines.kernels.vectors import (
+    F16,
     F32,
     I32,
     TYPE_OF_SIZE,
@@ -30,6 +31,17 @@ def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: 
     if arithmetic.accumulates:
         return code.call(arithmetic.instruction, kind, total, *operands)
     return total + code.call(arithmetic.instruction, kind, *operands)
+
+
+def _weights_at(layout: Layout, block: Pointer, first: Value, offset: int, column: int) -> Value:
+    """A vector of columns at step `first + offset`, as wide as the inputs. `first` is even."""
+    arithmetic, count = layout.arithmetic, first.code.lanes * layout.arithmetic.per_lane
+    step = first // 2 + offset // 2 if arithmetic.nibbles else first + offset
+    values = block.of(TYPE_OF_SIZE[arithmetic.weight_bytes])
+    vector = (values + (step * layout.panel + column) * arithmetic.per_lane).load(count)
+    if arithmetic.nibbles:
+        vector = vector >> 4 if offset % 2 else vector & 15
+    return vector.to(TYPE_OF_SIZE[arithmetic.input_bytes])
 
 
 def multiply_block(
@@ -57,7 +69,7 @@ def multiply_block(
         return code.filled(0, lane_type)
 
     totals = [[Variable(seed(trailer)) for _ in columns] for trailer in trailers]
-    values, per_lane = weights.of(TYPE_OF_SIZE[arithmetic.weight_bytes]), arithmetic.per_lane
+    per_lane = arithmetic.per_lane
     steps = divide_up(code.value(layout.block if depth is None else depth), per_lane)
     unrolled = (
         arithmetic.longest_block // per_lane
@@ -65,21 +77,21 @@ def multiply_block(
         else BLOCK_MULTIPLE // 2
     )
     for first in code.range(0, steps, unrolled):
-        for step in (first + offset for offset in range(unrolled)):
-            vectors = [
-                (values + (step * layout.panel + column) * per_lane)
-                .load(lanes * per_lane)
-                .to(TYPE_OF_SIZE[arithmetic.input_bytes])
-                for column in columns
-            ]
+        for offset in range(unrolled):
+            vectors = [_weights_at(layout, weights, first, offset, column) for column in columns]
             for row, row_totals in zip(inputs, totals, strict=True):
-                word = (row.of(lane_type) + step).load()
+                word = (row.of(lane_type) + (first + offset)).load()
                 for total, vector in zip(row_totals, vectors, strict=True):
                     total.value = _multiply_add(arithmetic, total.value, vector, word)
 
-    scales = [((weights + layout.weight_values_bytes).of(F32) + c).load(lanes) for c in columns]
+    factors = (weights + layout.weight_values_bytes).of(F16 if arithmetic.nibbles else F32)
+    scales = [(factors + column).load(lanes).to(F32) for column in columns]
+    bases = [
+        (factors + (layout.panel + c)).load(lanes).to(F32) for c in columns if arithmetic.nibbles
+    ]
     for number, (trailer, row_totals) in enumerate(zip(trailers, totals, strict=True)):
-        row_scale = trailer.of(F32).load()
-        for column, scale, total in zip(columns, scales, row_totals, strict=True):
-            target, term = sums.row(number) + column, total.value.to(F32) * scale
+        row_scale, row_sum = trailer.of(F32)[0], trailer.of(F32)[1]
+        for index, (column, total) in enumerate(zip(columns, row_totals, strict=True)):
+            target, term = sums.row(number) + column, total.value.to(F32) * scales[index]
+            term = bases[index].fma(row_sum, term) if arithmetic.nibbles else term
             target.store(term * row_scale if overwrite else term.fma(row_scale, target.load(lanes)))

@@ -87,6 +87,12 @@ class Value:
     def __lshift__(self, other: Index) -> Value:
         return self._apply("shl", "", other)
 
+    def __rshift__(self, other: Index) -> Value:
+        return self._apply("lshr", "", other)
+
+    def __and__(self, other: Index) -> Value:
+        return self._apply("and_", "", other)
+
     def __lt__(self, other: Operand) -> Value:
         return self._compare("<", other)
 
@@ -255,7 +261,9 @@ class Pointer:
         """Ask for that many elements from here on to be brought into the cache."""
         code, line = self.address.code, CACHE_LINE * 8 // _bits(self.element)
         read, nearest, data = (code.value(flag, I32) for flag in (0, 3, 1))
-        for offset in (range if isinstance(count, int) else code.range)(0, count, line):
+        for offset in (
+            range(0, count, line) if isinstance(count, int) else code.range(0, count, line)
+        ):
             address = (self + offset).address
             code.call("llvm.prefetch.p0", ir.VoidType(), address, read, nearest, data)
 

@@ -11,6 +11,7 @@ from speechenc.engines.kernels.compiler import Call, version
 from speechenc.engines.kernels.layout import Layout, divide_up, layout_for
 from speechenc.engines.kernels.packing import pack_weights
 from speechenc.engines.kernels.processors import Precision, Processor
+from speechenc.engines.tuned.nibbles import has_nibbles, nibble_panels
 from speechenc.engines.weights import Matrix
 from speechenc.files import cache_folder, cached, digest, mapped
 
@@ -41,6 +42,8 @@ class _Plan:
         return panels, self.taps * layout.blocks(self.width) * layout.weight_block_bytes
 
     def packed(self, processor: Processor) -> Bytes:
+        if self.layout.arithmetic.nibbles:
+            return nibble_panels(self.matrix, self.layout)
         groups = self.matrix.groups
         data = np.empty(self.shape, np.uint8)
         rows = self.matrix.floats().reshape(self.matrix.outputs, -1)
@@ -63,6 +66,8 @@ def _plan(processor: Processor, matrix: Matrix, model: Precision) -> _Plan:
     if matrix.inputs * matrix.groups == 1:
         # Its taps arrive as one row. They are raw samples, whose quiet parts need every bit.
         taps, width, precision = 1, taps, Precision.FLOAT
+    elif has_nibbles(matrix):
+        precision = Precision.BITS_4
     elif matrix.is_quantised or (model is Precision.BITS_8 and is_inner_convolution):
         precision = Precision.BITS_8
     return _Plan(matrix, layout_for(processor, precision, width), taps, width)
