@@ -1,5 +1,7 @@
 """Short-time spectra and mel filter banks: the parts that spectral front ends are made of."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +14,7 @@ from speechenc.audio import SAMPLE_RATE
 from speechenc.files import cache_folder, cached, digest
 
 _FRAMES_AT_ONCE = 256  # Their spectra stay in the processor's cache.
-# OpenBLAS gives larger products to its own threads, which then spin on the cores that ggml needs.
-_SERIAL_PRODUCT = 2**18
+_GROUP = 16  # Frames in a product. BLAS rounds otherwise at other sizes, and windows must agree.
 
 
 def hann(size: int, periodic: bool = True) -> Floats:
@@ -54,23 +55,31 @@ class MelBank:
         return filters
 
 
+def power_spectra(frames: Floats, window: NDArray[np.floating], size: int) -> Iterator[Floats]:
+    """`[frames, size // 2 + 1]`, a few frames at a time. They are zero-padded to `size`."""
+    # NumPy is several times slower if it pads the frames itself, or if it has no `norm` to apply.
+    padded = np.zeros((min(len(frames), _FRAMES_AT_ONCE), size), np.result_type(frames, window))
+    weights = window * math.sqrt(size)
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        part = frames[start : start + _FRAMES_AT_ONCE]
+        np.multiply(part, weights, out=padded[: len(part), : len(window)])
+        parts = np.fft.rfft(padded[: len(part)], norm="ortho").view(padded.dtype)
+        parts *= parts
+        yield np.add(parts[:, ::2], parts[:, 1::2], dtype=np.float32)
+
+
 def band_energies(
     frames: Floats, window: NDArray[np.floating], filters: Floats, magnitude: bool = False
 ) -> Floats:
-    """`[frames, bands]` of the power spectrum. Frames are zero-padded to the filters' FFT size."""
-    bands, bins = filters.shape
-    group, columns = max(1, _SERIAL_PRODUCT // filters.size), np.ascontiguousarray(filters.T)
-    energies = np.empty((len(frames), bands), np.float32)
-    for start in range(0, len(frames), _FRAMES_AT_ONCE):
-        spectrum = np.fft.rfft(frames[start : start + _FRAMES_AT_ONCE] * window, 2 * (bins - 1))
-        count = len(spectrum)
-        power = np.zeros((count + -count % group, bins), np.float32)
-        np.add(spectrum.real**2, spectrum.imag**2, out=power[:count])
-        if magnitude:
-            power = np.sqrt(np.maximum(power, 1e-10))
-        product = power.reshape(-1, group, bins) @ columns
-        energies[start : start + count] = product.reshape(-1, bands)[:count]
-    return energies
+    """`[frames, bands]` of the power spectrum, at the filters' FFT size."""
+    spectra = power_spectra(frames, window, 2 * (filters.shape[1] - 1))
+    if magnitude:
+        spectra = (np.sqrt(np.maximum(power, 1e-10)) for power in spectra)
+    energies, columns = [], np.ascontiguousarray(filters.T)
+    for power in spectra:
+        whole = np.resize(power, (-(-len(power) // _GROUP), _GROUP, power.shape[1]))
+        energies.append((whole @ columns).reshape(-1, len(filters))[: len(power)])
+    return np.concatenate(energies)
 
 
 def log_mel(
