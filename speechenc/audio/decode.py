@@ -27,6 +27,9 @@ _LONGEST_GAP = 600
 _LENGTH_IS_GUESSED = ("aac", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
 _SEEKS_EXACTLY = ("wav", "flac", "aiff", "nistsphere")
 """With PCM or FLAC in them, these give each frame the number of its first sample."""
+_PYAV = int(av.__version__.partition(".")[0])
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
+"""Before PyAV 19, which dropped this option, a tag that is not UTF-8 would stop the opening."""
 
 _log = logging.getLogger("speechenc")
 
@@ -90,9 +93,7 @@ class _Decoder:
             self._check_wav_header()
         try:
             encoding = raw.encoding if raw else None
-            with av.open(
-                self._file, "r", encoding, self._options, metadata_errors="ignore"
-            ) as file:
+            with av.open(self._file, "r", encoding, self._options, **_LENIENT_TAGS) as file:
                 yield from self._track_blocks(file)
         except av.FFmpegError as error:
             raise AudioError(
