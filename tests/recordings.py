@@ -52,10 +52,10 @@ def _audio_packets(track, samples, rate, start):
         yield from track.encode(frame)
 
 
-def write_encoded(path, codec, samples, rate=16000):
-    with av.open(path, "w") as file:
+def write_encoded(path, codec, samples, rate=16000, start=0, **options):
+    with av.open(path, "w", options=options) as file:
         track = file.add_stream(codec, rate=rate, layout="mono")
-        file.mux([*_audio_packets(track, samples, rate, 0), *track.encode()])
+        file.mux([*_audio_packets(track, samples, rate, start), *track.encode()])
     return path
 
 

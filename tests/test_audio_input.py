@@ -7,6 +7,7 @@ import soxr
 
 from reference.checkpoints import voice_like
 from speechenc import AudioError, UsageError
+from speechenc.audio.decode import decode
 from tests.helpers import write_clip
 from tests.recordings import chunk, fifo_with, heard, wav_bytes, write_encoded, write_video
 
@@ -149,6 +150,12 @@ def test_a_missing_decoder_is_named(tmp_path):
         heard(saved(tmp_path / "a.wav", data[:20] + b"\x77\x77" + data[22:]))
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    data = write_video(path := tmp_path / "a.mkv", [[(0, VOICE)]]).read_bytes()
+    assert b"Lavf" in data
+    assert_equal(heard(saved(path, data.replace(b"Lavf", b"L\xe4vf")))[1], VOICE)
+
+
 def test_a_video_gives_its_default_track_on_its_own_timeline(tmp_path):
     tracks = [[(0, 0 * VOICE)], [(1.5, VOICE[:16000]), (5.5, VOICE[:8000])]]
     path = write_video(tmp_path / "a.mkv", tracks, default=1)
@@ -192,6 +199,54 @@ def test_offset_and_duration(tmp_path):
     assert len(heard(path, offset=4, duration=60)[1]) == 16000
     with pytest.raises(AudioError, match="ends at 5 s"):
         heard(path, offset=5)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.wav", "pcm_s16le", {"rate": 22050}),
+        ("a.flac", "flac", {"rate": 22050}),
+        ("a.mp3", "mp3", {"rate": 22050}),
+        ("a.mp3", "mp3", {"rate": 22050, "write_xing": "0"}),
+        ("a.opus", "libopus", {}),
+        ("a.opus", "libopus", {"start": 10.0001}),
+    ],
+    ids=str,
+)
+def test_a_late_part_is_that_of_a_whole_decode_without_its_cost(
+    tmp_path, caplog, name, codec, options
+):
+    path = write_encoded(tmp_path / name, codec, np.tile(VOICE, 4), **options)
+    assert next(decode(path, offset=10)).start > 5
+    # At 22,050 Hz, these times lie half way between two samples.
+    assert_parts_equal_those_of_a_pipe(path, [7.01, 9.03, 11.05, 13.07])
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate"),
+    [("a.mp3", "mp3", 16000), ("a.mp3", "mp3", 22050), ("a.opus", "libopus", 16000)],
+)
+def test_a_late_part_of_files_that_were_joined(tmp_path, name, codec, rate):
+    rates = (16000, rate, 16000)
+    parts = [write_encoded(tmp_path / name, codec, VOICE, each).read_bytes() for each in rates]
+    assert_parts_equal_those_of_a_pipe(saved(tmp_path / name, b"".join(parts)), [7, 13])
+
+
+def assert_parts_equal_those_of_a_pipe(path, offsets):
+    """A pipe cannot seek."""
+    for offset in offsets:
+        fifo = fifo_with(path.with_name(str(offset)), path.read_bytes())
+        expected_start, expected = heard(fifo, offset=offset, duration=1)
+        start, samples = heard(path, offset=offset, duration=1)
+        assert start == expected_start
+        np.testing.assert_allclose(samples, expected, atol=2e-5)
+
+
+def test_an_ogg_that_begins_late_is_not_called_cut(tmp_path, caplog):
+    path = write_encoded(tmp_path / "a.opus", "libopus", VOICE, start=10)
+    assert abs(len(heard(path)[1]) - len(VOICE)) < 320
+    assert not caplog.text
 
 
 def test_opposite_phase_is_not_cancelled(caplog):

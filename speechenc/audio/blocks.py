@@ -29,6 +29,10 @@ class Block:
     recording_end: float | None = None
     """Where the header says that the recording ends, if it says."""
 
+    @property
+    def end(self) -> float:
+        return self.start + len(self.samples) / self.rate
+
 
 Blocks = Generator[Block, None, None]
 

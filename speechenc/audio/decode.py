@@ -1,32 +1,41 @@
 """Decoding a file or a pipe with FFmpeg, into blocks on the recording's own timeline."""
 
 import logging
+import math
 import os
 import re
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import av
-import numpy as np
 from av.container import InputContainer
 
-from speechenc.arrays import Floats
-from speechenc.audio.blocks import BLOCK_SECONDS, RATES, Block, Blocks, full_scale, name_of
+from speechenc.audio.blocks import BLOCK_SECONDS, RATES, Block, Blocks, name_of
 from speechenc.audio.pipes import Pipe, is_pipe
+from speechenc.audio.timeline import on_timeline
 from speechenc.errors import AudioError, UsageError
 
-_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _UNKNOWN_SIZE = 0x7FFF0000
 """A program that cannot go back to fill in a WAV's size leaves 0, or at least this."""
 _SLACK = 0.15
 """Seconds by which timestamps and stated lengths may be off, with nothing amiss."""
-_LONGEST_GAP = 600
-"""A longer jump in the timestamps is a clock that was reset, not a silence."""
+_MP3_SLACK = 0.001
+"""Its timestamps are counts of frames, so any gap is a frame that was lost."""
 _LENGTH_IS_GUESSED = ("aac", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
-_SEEKS_EXACTLY = ("wav", "flac", "aiff", "nistsphere")
-"""With PCM or FLAC in them, these give each frame the number of its first sample."""
+_LEAD_INS = {
+    ("wav", "pcm"): 0,
+    ("aiff", "pcm"): 0,
+    ("nistsphere", "pcm"): 0,
+    ("flac", "flac"): 0,
+    ("mp3", "mp3"): 3,
+    ("ogg", "opus"): 3,
+}
+"""Where a seek gives the samples of a whole decode, after the decoder has had these seconds.
+
+It does not for AAC (its noise has no seed), Vorbis (loose timestamps) or WebM (whole milliseconds).
+"""
 _PYAV = int(av.__version__.partition(".")[0])
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
 """Before PyAV 19, which dropped this option, a tag that is not UTF-8 would stop the opening."""
@@ -112,10 +121,8 @@ class _Decoder:
         if head.startswith(b"RIFF"):
             # Searching all of a short clip for a codec hidden in its PCM takes 3 ms.
             self._options["max_probe_packets"] = "1"
-            stated, size = (
-                int.from_bytes(head[4:], "little"),
-                os.fstat(self._file.fileno()).st_size if not self._is_pipe else None,
-            )
+            stated = int.from_bytes(head[4:], "little")
+            size = None if self._is_pipe else os.fstat(self._file.fileno()).st_size
             self._is_unsized = not 0 < stated < _UNKNOWN_SIZE
             self._is_cut = size is not None and not self._is_unsized and size < stated
             if self._is_unsized and (size is None or size > stated + 8):
@@ -129,16 +136,18 @@ class _Decoder:
             raise AudioError(
                 f"{self._name}: FFmpeg has no decoder for its {container.format.name} audio"
             )
-        origin, length = (container.start_time or 0) / av.time_base, self._length(container, track)
+        origin, length = _origin(container, track), self._length(container, track)
         has_sought = self._seek(container, track, length)
+        slack = _MP3_SLACK if container.format.name == "mp3" else _SLACK
         start, end = 0.0 if has_sought else None, None
-        for samples, rate, time in _gathered(self._frames(container, track), origin, has_sought):
-            if rate not in RATES:
-                raise AudioError(f"{self._name}: its sample rate, {rate} Hz, cannot be right")
-            start, end = time if start is None else start, time + len(samples) / rate
-            yield Block(samples, rate, time, length and start + length)
+        for block in on_timeline(self._frames(container, track), origin, slack, has_sought):
+            if block.rate not in RATES:
+                raise AudioError(f"{self._name}: its sample rate, {block.rate} Hz, cannot be right")
+            start, end = block.start if start is None else start, block.end
+            yield replace(block, recording_end=length and start + length)
         if start is not None and end is not None:
-            self._note_damage(start, end, length)
+            # An Ogg's length is the time of its last page, which a cut leaves as true as before.
+            self._note_damage(start, end, None if container.format.name == "ogg" else length)
         elif self._is_pipe and "mp4" in container.format.name:
             raise AudioError(
                 f"{self._name}: an MP4 with its index at the end cannot be piped; give its path"
@@ -148,12 +157,19 @@ class _Decoder:
 
     def _seek(self, container: InputContainer, track: Any, length: float | None) -> bool:
         """Else each segment of a long recording would cost all that comes before it."""
-        is_exact = container.format.name in _SEEKS_EXACTLY and not container.start_time
-        is_plain = track.codec_context.name.startswith(("pcm_", "flac"))
-        if not (is_exact and is_plain and length and BLOCK_SECONDS < self._offset < length):
+        kind, codec = container.format.name, track.codec_context.codec.canonical_name
+        lead_in = _LEAD_INS.get((kind, codec.partition("_")[0]))
+        if lead_in is None or not lead_in + BLOCK_SECONDS < self._offset < (length or math.inf):
             return False
+        # An Ogg with no length is a chain of recordings, each with a clock of its own.
+        if not (length or kind == "mp3") or _start(track) != _origin(container, track):
+            return False
+        time = _start(track) + self._offset - lead_in
         try:
-            container.seek(int(self._offset / track.time_base) - 1, stream=track)
+            container.seek(int(time / track.time_base) - 1, stream=track)
+            if kind == "mp3" and not _has_arrived(next(container.demux(track)), time):
+                container.seek(0, stream=track)
+                return False
         except av.FFmpegError:
             return False
         return True
@@ -169,7 +185,7 @@ class _Decoder:
         if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", track.metadata.get("DURATION", "")):
             # Matroska gives where each track ends.
             end = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
-            return end - float((track.start_time or 0) * (track.time_base or 0))
+            return end - _start(track)
         if container.duration and len(container.streams) == 1:
             return (container.duration - (container.start_time or 0)) / av.time_base
         return None
@@ -193,48 +209,18 @@ class _Decoder:
             _log.warning("%s: damaged or cut off; using what could be decoded", self._name)
 
 
-def _gathered(
-    frames: Iterator[av.AudioFrame], origin: float, is_exact: bool
-) -> Iterator[tuple[Floats, int, float]]:
-    """Large runs of samples with their rate and start. Gaps in the timeline become silence.
-
-    A codec's frames are some 20 ms long, so they meet in FFmpeg's own queue, not in NumPy.
-    """
-    queue, now, shift = av.AudioFifo(), None, origin
-
-    def drained() -> Iterator[tuple[Floats, int, float]]:
-        if (run := queue.read()) is not None and now is not None:
-            yield _samples(run), run.sample_rate, max(now - run.samples / run.sample_rate, 0)
-
-    for frame in frames:
-        stamp, rate = frame.time, frame.sample_rate
-        if now is None:
-            now = (stamp or 0) if is_exact else max(round((stamp or 0) - origin, 3), 0)
-        gap = 0 if stamp is None else stamp - shift - now
-        if _SLACK < gap <= _LONGEST_GAP:
-            yield from drained()
-            missing, size = round(gap * rate), BLOCK_SECONDS * rate
-            for done in range(0, missing, size):
-                silence = np.zeros((min(size, missing - done), frame.layout.nb_channels), "f4")
-                yield silence, rate, now
-                now += len(silence) / rate
-        elif abs(gap) > _SLACK:
-            shift += gap
-        frame.pts = None
-        try:
-            queue.write(frame)
-        except ValueError:  # The rate or the channels have changed, as in a broadcast.
-            yield from drained()
-            queue = av.AudioFifo()
-            queue.write(frame)
-        now += frame.samples / rate
-        if queue.samples >= BLOCK_SECONDS * rate:
-            yield from drained()
-    yield from drained()
+def _start(track: Any) -> float:
+    return float((track.start_time or 0) * (track.time_base or 0))
 
 
-def _samples(frame: Any) -> Floats:
-    kind, channels = _SAMPLE_TYPES[frame.format.packed.name], frame.layout.nb_channels
-    count = frame.samples * channels // len(frame.planes)
-    planes = [np.frombuffer(plane, kind, count) for plane in frame.planes]
-    return full_scale(np.stack(planes, 1).reshape(-1, channels))
+def _origin(container: InputContainer, track: Any) -> float:
+    """The timestamp at which the recording begins. FFmpeg rounds its own to microseconds."""
+    rounded = (container.start_time or 0) / av.time_base
+    return _start(track) if abs(_start(track) - rounded) < 1e-6 else rounded
+
+
+def _has_arrived(packet: Any, time: float) -> bool:
+    """Whether a seek in an MP3 got there. FFmpeg miscounts past a change of the sample rate,
+    which shows as a timestamp that is no whole number of frames."""
+    is_on_grid = packet.duration and packet.pts % packet.duration == 0
+    return bool(is_on_grid and packet.pts * packet.time_base > time - BLOCK_SECONDS)

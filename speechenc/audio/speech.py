@@ -94,10 +94,12 @@ def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Bl
     first = reached = None
     is_empty = True
     for block in blocks:
-        count = len(block.samples)
-        first, reached = block.start if first is None else first, block.start + count / block.rate
+        first, reached = block.start if first is None else first, block.end
+        # Rounding each time by itself makes a cut the same wherever the blocks begin.
         low, high = (
-            round(min(max((t - block.start) * block.rate, 0), count)) for t in (start, end)
+            round(min(max(time, block.start), block.end) * block.rate)
+            - round(block.start * block.rate)
+            for time in (start, end)
         )
         if low < high:
             is_empty = False

@@ -1,0 +1,62 @@
+"""Joining a decoder's small frames into runs of samples that lie where their timestamps say."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import av
+import numpy as np
+
+from speechenc.arrays import Floats
+from speechenc.audio.blocks import BLOCK_SECONDS, Block, full_scale
+
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+_LONGEST_GAP = 600
+"""A longer jump in the timestamps is a clock that was reset, not a silence."""
+
+
+def on_timeline(
+    frames: Iterator[av.AudioFrame], origin: float, slack: float, has_sought: bool
+) -> Iterator[Block]:
+    """Times count from the timestamp `origin`. A gap of more than `slack` seconds becomes silence.
+
+    A codec's frames are some 20 ms long, so they meet in FFmpeg's own queue, not in NumPy.
+    """
+    queue, now, shift = av.AudioFifo(), None, origin
+
+    def drained() -> Iterator[Block]:
+        if (run := queue.read()) is not None and now is not None:
+            yield Block(_samples(run), run.sample_rate, max(now - run.samples / run.sample_rate, 0))
+
+    for frame in frames:
+        stamp, rate = frame.time, frame.sample_rate
+        if now is None:
+            now = max((stamp or 0) - origin, 0)
+            now = now if has_sought else round(now, 3)
+        gap = 0 if stamp is None else stamp - shift - now
+        if slack < gap <= _LONGEST_GAP:
+            yield from drained()
+            missing, size = round(gap * rate), BLOCK_SECONDS * rate
+            for done in range(0, missing, size):
+                silence = np.zeros((min(size, missing - done), frame.layout.nb_channels), "f4")
+                yield Block(silence, rate, now)
+                now += len(silence) / rate
+        elif abs(gap) > slack:
+            shift += gap
+        frame.pts = None
+        try:
+            queue.write(frame)
+        except ValueError:  # The rate or the channels have changed, as in a broadcast.
+            yield from drained()
+            queue = av.AudioFifo()
+            queue.write(frame)
+        now += frame.samples / rate
+        if queue.samples >= BLOCK_SECONDS * rate:
+            yield from drained()
+    yield from drained()
+
+
+def _samples(frame: Any) -> Floats:
+    kind, channels = _SAMPLE_TYPES[frame.format.packed.name], frame.layout.nb_channels
+    count = frame.samples * channels // len(frame.planes)
+    planes = [np.frombuffer(plane, kind, count) for plane in frame.planes]
+    return full_scale(np.stack(planes, 1).reshape(-1, channels))
