@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from speechenc import errors
 from speechenc.errors import AudioError as AudioError
 from speechenc.errors import DeviceError as DeviceError
 from speechenc.errors import ModelError as ModelError
@@ -16,8 +17,15 @@ if TYPE_CHECKING:
     from speechenc.tasks.api import *  # noqa: F403
 else:
 
-    def __getattr__(name: str) -> object:
+    def _api():
         """NumPy and ggml load on first use, so that `speechenc --help` needs neither."""
-        if name.startswith("_") or not hasattr(api := import_module("speechenc.tasks.api"), name):
+        errors.check_system()
+        return import_module("speechenc.tasks.api")
+
+    def __getattr__(name):
+        if name.startswith("_") or name not in _api().__all__:
             raise AttributeError(f"module 'speechenc' has no attribute {name!r}")
-        return getattr(api, name)
+        return getattr(_api(), name)
+
+    def __dir__():
+        return [*globals(), *_api().__all__]

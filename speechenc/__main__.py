@@ -1,3 +1,18 @@
-from speechenc.cli.app import main
+import sys
+from typing import NoReturn
 
-main()
+from speechenc.errors import DeviceError, check_system
+
+
+def main() -> NoReturn:
+    try:
+        check_system()
+    except DeviceError as error:
+        sys.exit(f"error: {error}")
+    from speechenc.cli import app
+
+    app.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,7 @@
 """The errors that speechenc raises. Each message is one line: the file, the cause, the remedy."""
 
+import sys
+
 
 class SpeechencError(Exception):
     """Base of every error that a user can cause or mend."""
@@ -23,3 +25,9 @@ class OutputError(SpeechencError):
 
 class DeviceError(SpeechencError):
     """The ggml library or a device is missing, or has run out of memory."""
+
+
+def check_system() -> None:
+    """Pipes, file locks and memory limits are those of POSIX throughout."""
+    if sys.platform == "win32":
+        raise DeviceError("speechenc does not run on Windows itself; install it under WSL")

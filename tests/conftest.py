@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from reference.checkpoints import rebuild
+from speechenc.engines.threads import default_threads
 from tests.helpers import STORED, Outcome
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -18,12 +19,17 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache():
-    """Keep tests out of the user's cache, unless they have named one."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.setdefault("SPEECHENC_CACHE", folder)
-        yield
+def pytest_configure(config):
+    """Keep tests out of the user's cache, unless they have named one. Workers inherit it."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    os.environ.setdefault("SPEECHENC_CACHE", folder.name)
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Only the whole default suite is shared out: the others fill the cores by themselves."""
+    is_whole = config.args_source == config.ArgsSource.TESTPATHS
+    return min(default_threads(), 4) if is_whole and not config.option.keyword else 0
 
 
 @pytest.fixture
