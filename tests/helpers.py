@@ -33,10 +33,10 @@ class Outcome:
         assert all(str(word) in self.err for word in words), self.err
 
 
-def in_subprocess(*arguments, **options):
+def in_subprocess(*arguments, command=COMMAND, **options):
     """Run the command line where a signal or a traceback would show."""
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, timeout=120, **options
+        [*command, *map(str, arguments)], capture_output=True, timeout=120, **options
     )
     return Outcome(done.returncode, done.stdout, done.stderr.decode())
 

@@ -154,10 +154,8 @@ def test_too_long_a_pass_is_refused_before_the_model_runs(model, monkeypatch, tm
 
 def test_a_model_that_pads_never_takes_more_than_its_window(model):
     encoder = model.network.encoder
-    encoder.pads, encoder.windowing = (
-        True,
-        replace(encoder.windowing, length=3, context=0.5, one_pass=3),
-    )
+    encoder.pads = True
+    encoder.windowing = replace(encoder.windowing, length=3, context=0.5, one_pass=3)
     with pytest.raises(speechenc.AudioError, match="at most 3 s in one pass;"):
         model.encode(VOICE[:48001], sample_rate=16000, chunk=0)
     with pytest.raises(speechenc.UsageError, match="at most 3 s"):
@@ -170,22 +168,17 @@ def test_a_model_that_pads_never_takes_more_than_its_window(model):
 def test_memory_does_not_grow_with_the_recording(cli, small_gguf, tmp_path, options):
     def peak(minutes):
         data = wav_bytes(bytes(2 * 16000 * 60 * minutes), size=0)
+        fifo = fifo_with(tmp_path / str(minutes), data)
         tracemalloc.start()
-        assert (
-            cli(
-                "encode",
-                fifo_with(tmp_path / str(minutes), data),
-                "-m",
-                small_gguf,
-                *options.split(),
-            ).status
-            == 0
-        )
-        return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+        try:
+            assert cli("encode", fifo, "-m", small_gguf, *options.split()).status == 0
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
 
     peak(1)  # Imports and kernels.
     # Ten more minutes are 38 MB of samples.
-    assert peak(12)[0] - peak(2)[0] < 4e6
+    assert peak(12) - peak(2) < 4e6
 
 
 def test_a_choice_of_layers_does_not_depend_on_the_one_before(model):

@@ -1,7 +1,7 @@
 """What a user meets before any model runs: the package's names, and a system that lacks a part."""
 
+import os
 import shutil
-import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import speechenc
-from tests.helpers import SAMPLE, Outcome
+from tests.helpers import SAMPLE, in_subprocess
 
 _AS_IF_ON_WINDOWS = """
 import sys
@@ -18,8 +18,7 @@ sys.platform, sys.modules["fcntl"], sys.modules["resource"] = "win32", None, Non
 
 
 def run_script(script, *arguments):
-    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
-    return Outcome(done.returncode, done.stdout, done.stderr.decode())
+    return in_subprocess(*arguments, command=[sys.executable, "-c", script])
 
 
 def test_completion_in_a_prompt_sees_the_lazy_names():
@@ -35,12 +34,10 @@ def test_windows_gets_one_line():
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("not a library")])
-def test_a_missing_or_broken_ggml_gives_the_remedy(small_gguf, tmp_path, damage):
+def test_a_missing_or_broken_ggml_gives_the_remedy(small_gguf, tmp_path, monkeypatch, damage):
     copy = shutil.copytree(Path(find_spec("ggml").origin).parent, tmp_path / "ggml")
     for library in list(copy.rglob("libggml*")):
         damage(library)
-    command = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); "
-    outcome = run_script(
-        command + "from speechenc.__main__ import main; main()", "encode", SAMPLE, "-m", small_gguf
-    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    outcome = in_subprocess("encode", SAMPLE, "-m", small_gguf)
     outcome.assert_fails(1, "cannot load ggml", "pip install --force-reinstall")

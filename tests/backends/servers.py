@@ -12,20 +12,14 @@ def rpc_server(**options):
     """A server on a free port of this machine: its name as a device, and its process."""
     with socket.create_server((LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "speechenc.engines.rpc_server",
-        f"{LOOPBACK}:{port}",
-        "-d",
-        "cpu",
-    ]
+    address = f"{LOOPBACK}:{port}"
+    command = [sys.executable, "-m", "speechenc.engines.rpc_server", address, "-d", "cpu"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
         try:
             while not _is_listening(port):
                 assert process.poll() is None, "the server did not start; see .ci/backends"
                 time.sleep(0.05)
-            yield f"rpc:{LOOPBACK}:{port}", process
+            yield f"rpc:{address}", process
         finally:
             process.kill()
 
