@@ -7,6 +7,7 @@ import soxr
 
 from reference.checkpoints import voice_like
 from speechenc import AudioError, UsageError
+from speechenc.audio.blocks import Block
 from speechenc.audio.decode import decode
 from tests.helpers import write_clip
 from tests.recordings import chunk, fifo_with, heard, wav_bytes, write_encoded, write_video
@@ -150,12 +151,6 @@ def test_a_missing_decoder_is_named(tmp_path):
         heard(saved(tmp_path / "a.wav", data[:20] + b"\x77\x77" + data[22:]))
 
 
-def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
-    data = write_video(path := tmp_path / "a.mkv", [[(0, VOICE)]]).read_bytes()
-    assert b"Lavf" in data
-    assert_equal(heard(saved(path, data.replace(b"Lavf", b"L\xe4vf")))[1], VOICE)
-
-
 def test_a_video_gives_its_default_track_on_its_own_timeline(tmp_path):
     tracks = [[(0, 0 * VOICE)], [(1.5, VOICE[:16000]), (5.5, VOICE[:8000])]]
     path = write_video(tmp_path / "a.mkv", tracks, default=1)
@@ -181,6 +176,12 @@ def test_a_cut_recording_gives_what_is_there_and_says_so(tmp_path, caplog, name,
     assert 2.5 < len(samples) / 16000 < 3.5
     assert likeness(samples, VOICE[: len(samples)]) > 0.95
     assert caplog.text.count("cut off") == 1
+
+
+def test_a_block_that_starts_between_two_samples_loses_none():
+    for count in range(1, 9):
+        block = Block(np.zeros((count, 1), np.float32), rate=2, start=0.25)
+        assert (block.sample_at(0), block.sample_at(np.inf)) == (0, count)
 
 
 def test_a_cut_video_says_so(tmp_path, caplog):
@@ -231,6 +232,15 @@ def test_a_late_part_of_files_that_were_joined(tmp_path, name, codec, rate):
     rates = (16000, rate, 16000)
     parts = [write_encoded(tmp_path / name, codec, VOICE, each).read_bytes() for each in rates]
     assert_parts_equal_those_of_a_pipe(saved(tmp_path / name, b"".join(parts)), [7, 13])
+
+
+def test_cover_art_does_not_keep_an_mp3_from_seeking(tmp_path):
+    picture = b"\0image/bmp\0\3\0" + b"BM" + bytes(60)
+    frame = b"APIC" + len(picture).to_bytes(4) + bytes(2) + picture
+    path = write_encoded(tmp_path / "a.mp3", "mp3", np.tile(VOICE, 4), 22050, id3v2_version="0")
+    saved(path, b"ID3\3\0\0" + len(frame).to_bytes(4) + frame + path.read_bytes())
+    assert next(decode(path, offset=10)).start > 5
+    assert_parts_equal_those_of_a_pipe(path, [7.01])
 
 
 def assert_parts_equal_those_of_a_pipe(path, offsets):

@@ -33,6 +33,12 @@ class Block:
     def end(self) -> float:
         return self.start + len(self.samples) / self.rate
 
+    def sample_at(self, time: float) -> int:
+        """Or the nearer edge. Rounding the times apart makes it the same wherever blocks begin."""
+        if time >= self.end:
+            return len(self.samples)
+        return max(round(time * self.rate) - round(self.start * self.rate), 0)
+
 
 Blocks = Generator[Block, None, None]
 

@@ -214,13 +214,15 @@ def _start(track: Any) -> float:
 
 
 def _origin(container: InputContainer, track: Any) -> float:
-    """The timestamp at which the recording begins. FFmpeg rounds its own to microseconds."""
+    """The timestamp at which the recording begins. FFmpeg's is rounded, more with cover art."""
     rounded = (container.start_time or 0) / av.time_base
-    return _start(track) if abs(_start(track) - rounded) < 1e-6 else rounded
+    return _start(track) if abs(_start(track) - rounded) < 1e-5 else rounded
 
 
 def _has_arrived(packet: Any, time: float) -> bool:
-    """Whether a seek in an MP3 got there. FFmpeg miscounts past a change of the sample rate,
-    which shows as a timestamp that is no whole number of frames."""
+    """Whether a seek in an MP3 got there.
+
+    FFmpeg miscounts past a change of the sample rate, which leaves no whole number of frames.
+    """
     is_on_grid = packet.duration and packet.pts % packet.duration == 0
     return bool(is_on_grid and packet.pts * packet.time_base > time - BLOCK_SECONDS)

@@ -95,12 +95,7 @@ def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Bl
     is_empty = True
     for block in blocks:
         first, reached = block.start if first is None else first, block.end
-        # Rounding each time by itself makes a cut the same wherever the blocks begin.
-        low, high = (
-            round(min(max(time, block.start), block.end) * block.rate)
-            - round(block.start * block.rate)
-            for time in (start, end)
-        )
+        low, high = block.sample_at(start), block.sample_at(end)
         if low < high:
             is_empty = False
             yield replace(
