@@ -7,6 +7,8 @@ import soxr
 
 from reference.checkpoints import voice_like
 from speechenc import AudioError, UsageError
+from speechenc.audio.blocks import Block
+from speechenc.audio.decode import decode
 from tests.helpers import write_clip
 from tests.recordings import chunk, fifo_with, heard, wav_bytes, write_encoded, write_video
 
@@ -176,6 +178,12 @@ def test_a_cut_recording_gives_what_is_there_and_says_so(tmp_path, caplog, name,
     assert caplog.text.count("cut off") == 1
 
 
+def test_a_block_that_starts_between_two_samples_loses_none():
+    for count in range(1, 9):
+        block = Block(np.zeros((count, 1), np.float32), rate=2, start=0.25)
+        assert (block.sample_at(0), block.sample_at(np.inf)) == (0, count)
+
+
 def test_a_cut_video_says_so(tmp_path, caplog):
     data = write_video(path := tmp_path / "a.mkv", [[(1, VOICE)]]).read_bytes()
     assert len(heard(path)[1]) == len(VOICE)
@@ -192,6 +200,63 @@ def test_offset_and_duration(tmp_path):
     assert len(heard(path, offset=4, duration=60)[1]) == 16000
     with pytest.raises(AudioError, match="ends at 5 s"):
         heard(path, offset=5)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.wav", "pcm_s16le", {"rate": 22050}),
+        ("a.flac", "flac", {"rate": 22050}),
+        ("a.mp3", "mp3", {"rate": 22050}),
+        ("a.mp3", "mp3", {"rate": 22050, "write_xing": "0"}),
+        ("a.opus", "libopus", {}),
+        ("a.opus", "libopus", {"start": 10.0001}),
+    ],
+    ids=str,
+)
+def test_a_late_part_is_that_of_a_whole_decode_without_its_cost(
+    tmp_path, caplog, name, codec, options
+):
+    path = write_encoded(tmp_path / name, codec, np.tile(VOICE, 4), **options)
+    assert next(decode(path, offset=10)).start > 5
+    # At 22,050 Hz, these times lie half way between two samples.
+    assert_parts_equal_those_of_a_pipe(path, [7.01, 9.03, 11.05, 13.07])
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate"),
+    [("a.mp3", "mp3", 16000), ("a.mp3", "mp3", 22050), ("a.opus", "libopus", 16000)],
+)
+def test_a_late_part_of_files_that_were_joined(tmp_path, name, codec, rate):
+    rates = (16000, rate, 16000)
+    parts = [write_encoded(tmp_path / name, codec, VOICE, each).read_bytes() for each in rates]
+    assert_parts_equal_those_of_a_pipe(saved(tmp_path / name, b"".join(parts)), [7, 13])
+
+
+def test_cover_art_does_not_keep_an_mp3_from_seeking(tmp_path):
+    picture = b"\0image/bmp\0\3\0" + b"BM" + bytes(60)
+    frame = b"APIC" + len(picture).to_bytes(4) + bytes(2) + picture
+    path = write_encoded(tmp_path / "a.mp3", "mp3", np.tile(VOICE, 4), 22050, id3v2_version="0")
+    saved(path, b"ID3\3\0\0" + len(frame).to_bytes(4) + frame + path.read_bytes())
+    assert next(decode(path, offset=10)).start > 5
+    assert_parts_equal_those_of_a_pipe(path, [7.01])
+
+
+def assert_parts_equal_those_of_a_pipe(path, offsets):
+    """A pipe cannot seek."""
+    for offset in offsets:
+        fifo = fifo_with(path.with_name(str(offset)), path.read_bytes())
+        expected_start, expected = heard(fifo, offset=offset, duration=1)
+        start, samples = heard(path, offset=offset, duration=1)
+        assert start == expected_start
+        np.testing.assert_allclose(samples, expected, atol=2e-5)
+
+
+def test_an_ogg_that_begins_late_is_not_called_cut(tmp_path, caplog):
+    path = write_encoded(tmp_path / "a.opus", "libopus", VOICE, start=10)
+    assert abs(len(heard(path)[1]) - len(VOICE)) < 320
+    assert not caplog.text
 
 
 def test_opposite_phase_is_not_cancelled(caplog):

@@ -29,6 +29,16 @@ class Block:
     recording_end: float | None = None
     """Where the header says that the recording ends, if it says."""
 
+    @property
+    def end(self) -> float:
+        return self.start + len(self.samples) / self.rate
+
+    def sample_at(self, time: float) -> int:
+        """Or the nearer edge. Rounding the times apart makes it the same wherever blocks begin."""
+        if time >= self.end:
+            return len(self.samples)
+        return max(round(time * self.rate) - round(self.start * self.rate), 0)
+
 
 Blocks = Generator[Block, None, None]
 

@@ -94,11 +94,8 @@ def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Bl
     first = reached = None
     is_empty = True
     for block in blocks:
-        count = len(block.samples)
-        first, reached = block.start if first is None else first, block.start + count / block.rate
-        low, high = (
-            round(min(max((t - block.start) * block.rate, 0), count)) for t in (start, end)
-        )
+        first, reached = block.start if first is None else first, block.end
+        low, high = block.sample_at(start), block.sample_at(end)
         if low < high:
             is_empty = False
             yield replace(
