@@ -4,10 +4,12 @@ Records are added to `records.jsonl` in the folder; `python -m benchmarks.report
 """
 
 import argparse
+import compileall
 import json
 from pathlib import Path
 from statistics import median
 
+import speechenc
 from benchmarks import commands, limits, races
 from benchmarks.materials import prepare
 
@@ -50,6 +52,7 @@ def _options():
 
 def main():
     options = _options()
+    compileall.compile_dir(speechenc.__path__[0], quiet=1)  # As installing it does.
     for suite in options.suites:
         for name in options.models:
             for record in SUITES[suite](name, prepare(name, options.folder / name), options):

@@ -1,3 +1,4 @@
+import gc
 import sys
 from typing import NoReturn
 
@@ -9,6 +10,7 @@ def main() -> NoReturn:
         check_system()
     except DeviceError as error:
         sys.exit(f"error: {error}")
+    gc.set_threshold(100_000)  # Imports and graphs make many objects, and hardly any cycles.
     from speechenc.cli import app
 
     app.main()

@@ -241,7 +241,7 @@ def test_the_mask_and_the_way_of_waiting_reach_openmp(small_gguf, wait, spins):
         env=environment | {"OMP_DISPLAY_ENV": "verbose"},
     )
     assert f"GOMP_SPINCOUNT = '{spins}'" in outcome.err
-    assert "cpu, 1 threads" in outcome.err
+    assert "cpu, 1 thread" in outcome.err
 
 
 def test_numpy_has_one_thread_while_a_model_works_and_its_own_afterwards(small_gguf, monkeypatch):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.spectral import framed, hann, power_spectrum
 
 _FRAME, _HOP = 512, 160
 _BANDS = np.array([4, 20, 40, 72, 128, 250])
@@ -30,6 +31,8 @@ _LONG_SILENCE = 300
 _MARGIN = 50
 """Of silence, kept beside speech."""
 _LIVE_STEP = 25
+_OPENING = 3 * SAMPLE_RATE
+"""Samples that mostly show speech already, which spares a look at the rest."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,11 @@ class _Sound:
 
     def __init__(self, samples: Floats) -> None:
         padded = np.pad(samples - samples.mean(), _FRAME // 2)
-        frames = sliding_window_view(padded, _FRAME)[::_HOP]
+        frames = framed(padded, _FRAME, _HOP)
         # The outer frames reach past the samples, where the step would sound like a click.
         outer = 2 if len(frames) > 4 else 0
-        frames = frames[outer : len(frames) - outer] * np.hanning(_FRAME).astype(np.float32)
-        power = np.abs(np.fft.rfft(frames)[:, : _BANDS[-1]]) ** 2 + _FAINTEST
+        power = power_spectrum(frames[outer : len(frames) - outer], hann(_FRAME, periodic=False))
+        power = power[:, : _BANDS[-1]] + _FAINTEST
         self.is_faint = bool(power[:, _BANDS[0] :].mean() < 2 * _FAINTEST)
         # Each bin counts alike, so that neither hum nor rumble speaks for its whole band.
         # What leaks from a hum into other bins beats slowly, so it is drowned first.
@@ -111,6 +114,8 @@ def holds_speech(samples: Floats) -> bool:
     """False for silence and for steady noise or hum. Any other sound might be speech."""
     if not len(samples):
         return False
+    if len(samples) > 2 * _OPENING and holds_speech(samples[:_OPENING]):
+        return True
     sound = _Sound(samples)
     is_too_short_to_tell = len(sound.level) < _MARGIN - 10 and not sound.is_faint
     return is_too_short_to_tell or bool(sound.is_active.any())

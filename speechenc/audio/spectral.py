@@ -1,7 +1,7 @@
 """Short-time spectra and mel filter banks: the parts that spectral front ends are made of."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,9 @@ from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.files import cache_folder, cached, digest
 
-_FRAMES_AT_ONCE = 256  # Their spectra stay in the processor's cache.
-_GROUP = 16  # Frames in a product. BLAS rounds otherwise at other sizes, and windows must agree.
+_FRAMES_AT_ONCE = 64  # Their spectra stay in the processor's cache.
+_GROUP = 8
+"""Frames go in whole groups, since odd ones would be rounded otherwise and windows must agree."""
 
 
 def hann(size: int, periodic: bool = True) -> Floats:
@@ -55,31 +56,40 @@ class MelBank:
         return filters
 
 
-def power_spectra(frames: Floats, window: NDArray[np.floating], size: int) -> Iterator[Floats]:
-    """`[frames, size // 2 + 1]`, a few frames at a time. They are zero-padded to `size`."""
+def _grouped_spectra(frames: Floats, window: NDArray[np.floating], size: int) -> Iterator[Floats]:
+    """`[groups, _GROUP, bins]` of power, a few at a time. The last group may reach past the end."""
     # NumPy is several times slower if it pads the frames itself, or if it has no `norm` to apply.
-    padded = np.zeros((min(len(frames), _FRAMES_AT_ONCE), size), np.result_type(frames, window))
+    padded = np.zeros((_FRAMES_AT_ONCE, size), np.result_type(frames, window))
     weights = window * math.sqrt(size)
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
-        part = frames[start : start + _FRAMES_AT_ONCE]
-        np.multiply(part, weights, out=padded[: len(part), : len(window)])
-        parts = np.fft.rfft(padded[: len(part)], norm="ortho").view(padded.dtype)
+        count = len(part := frames[start : start + _FRAMES_AT_ONCE])
+        np.multiply(part, weights, out=padded[:count, : len(window)])
+        parts = np.fft.rfft(padded[: count + -count % _GROUP], norm="ortho").view(padded.dtype)
         parts *= parts
-        yield np.add(parts[:, ::2], parts[:, 1::2], dtype=np.float32)
+        yield np.add(parts[:, ::2], parts[:, 1::2], dtype=np.float32).reshape(
+            -1, _GROUP, size // 2 + 1
+        )
+
+
+def _joined(groups: Iterable[Floats], count: int) -> Floats:
+    joined = np.concatenate(list(groups))
+    return joined.reshape(-1, joined.shape[2])[:count]
+
+
+def power_spectrum(frames: Floats, window: NDArray[np.floating]) -> Floats:
+    """`[frames, bins]`."""
+    return _joined(_grouped_spectra(frames, window, len(window)), len(frames))
 
 
 def band_energies(
     frames: Floats, window: NDArray[np.floating], filters: Floats, magnitude: bool = False
 ) -> Floats:
-    """`[frames, bands]` of the power spectrum, at the filters' FFT size."""
-    spectra = power_spectra(frames, window, 2 * (filters.shape[1] - 1))
+    """`[frames, bands]` of the power spectrum. Frames are zero-padded to the filters' FFT size."""
+    columns = np.ascontiguousarray(filters.T)
+    spectra = _grouped_spectra(frames, window, 2 * (len(columns) - 1))
     if magnitude:
         spectra = (np.sqrt(np.maximum(power, 1e-10)) for power in spectra)
-    energies, columns = [], np.ascontiguousarray(filters.T)
-    for power in spectra:
-        whole = np.resize(power, (-(-len(power) // _GROUP), _GROUP, power.shape[1]))
-        energies.append((whole @ columns).reshape(-1, len(filters))[: len(power)])
-    return np.concatenate(energies)
+    return _joined((power @ columns for power in spectra), len(frames))
 
 
 def log_mel(
@@ -89,9 +99,11 @@ def log_mel(
     # Where the window lies within the FFT changes only the phase, so frames are window-sized.
     frames = framed(np.pad(samples, window_size // 2, "reflect"), window_size, hop)
     energies = band_energies(frames[: len(frames) - drop_last], hann(window_size), bank.filters)
-    levels = np.log10(np.maximum(energies, 1e-10))
-    scaled: Floats = np.maximum(levels, levels.max() - 8) / 4 + 1
-    return scaled
+    levels: Floats = np.log10(np.maximum(energies, 1e-10, out=energies), out=energies)
+    np.maximum(levels, levels.max() - 8, out=levels)
+    levels /= 4
+    levels += 1
+    return levels
 
 
 def paired(frames: Floats) -> Floats:
