@@ -13,7 +13,7 @@ from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.files import cache_folder, cached, digest
 
-_FRAMES_AT_ONCE = 64  # Their spectra stay in the processor's cache.
+_FRAMES_AT_ONCE = 128  # Their spectra stay in the processor's cache.
 _GROUP = 8
 """Frames go in whole groups, since odd ones would be rounded otherwise and windows must agree."""
 

@@ -1,6 +1,7 @@
 """ggml's scheduler: it gives each node to the device or, failing that, to the CPU."""
 
 import ctypes
+import mmap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,21 @@ from speechenc.errors import DeviceError
 _ONLY_VIEWS = {
     getattr(ggml, f"GGML_OP_{name}") for name in ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 }
+_libc = ctypes.CDLL(None)
 _UNWATCHED = ggml.ggml_backend_sched_eval_callback()
 
 
 def computing_nodes(nodes: Any) -> Iterator[Node]:
     every = (ggml.ggml_graph_node(nodes, index) for index in range(ggml.ggml_graph_n_nodes(nodes)))
     return (node for node in every if node[0].op not in _ONLY_VIEWS)
+
+
+def _ask_for_huge_pages(buffer: int) -> None:
+    """Where Linux has them, new memory then costs far fewer faults."""
+    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+        start = ggml.ggml_backend_buffer_get_base(buffer)
+        size = ggml.ggml_backend_buffer_get_size(buffer) + start % mmap.PAGESIZE
+        _libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), advice)
 
 
 class Scheduler:
@@ -63,6 +73,8 @@ class Scheduler:
         nodes = self._expand(graph, outputs)
         if not ggml.ggml_backend_sched_alloc_graph(self._handle, nodes):
             raise self._out_of_memory()
+        if self._device.is_cpu:
+            _ask_for_huge_pages(outputs[0][0].buffer)
         return nodes
 
     def _expand(self, graph: Graph, outputs: Sequence[Node]) -> Any:
