@@ -192,7 +192,7 @@ class Tensor:
     serial: int = field(default_factory=_serials.__next__)
 
     def __post_init__(self) -> None:
-        if self.width < 1 or min(self.segments, default=0) < 1:
+        if self.width < 1 or not self.segments or min(self.segments) < 1:
             raise ValueError(f"an empty tensor: segments {self.segments}, width {self.width}")
 
     @property

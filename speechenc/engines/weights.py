@@ -24,11 +24,11 @@ class Matrix:
     bias: Floats | None = None
     groups: int = 1
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         return sum(part.shape[0] for part in self.parts)
 
-    @property
+    @cached_property
     def inputs(self) -> int:
         return self.parts[0].shape[1]
 
@@ -36,7 +36,7 @@ class Matrix:
     def kernel(self) -> tuple[int, ...]:
         return self.parts[0].shape[2:]
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return math.prod(self.kernel)
 

@@ -9,7 +9,7 @@ import ctypes
 import struct
 import threading
 from array import array
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -53,6 +53,38 @@ class Rows:
     offset: int = 0
 
 
+def _encode(
+    arguments: Iterable[Any], words: list[int], sources: list[Node]
+) -> tuple[Hashable, ...]:
+    """Append their words and nodes, and return what the compiler must know about each.
+
+    This runs for every node of every new graph, so it is written for speed.
+    """
+    kinds: list[Hashable] = []
+    for argument in arguments:
+        kind: Any = type(argument)
+        if kind is int:
+            words.append(argument)
+        elif kind is Rows:
+            words += argument.offset, argument.stride
+            kind = (Rows, argument.element, _OWN_OUTPUT if argument.node is None else len(sources))
+            if argument.node is not None:
+                sources.append(argument.node)
+        elif kind is np.ndarray:
+            # C's `PyArray_DATA`. Each of Python's ways to it takes ten times as long.
+            address = ctypes.c_int64.from_address(id(argument) + object.__basicsize__).value
+            words += address, argument.strides[0] if argument.ndim > 1 else 0
+            kind = (kind, argument.dtype.char)
+        elif kind is float:
+            words += struct.unpack("q", struct.pack("d", argument))
+        elif isinstance(argument, tuple):
+            kind = (kind, *_encode(argument, words, sources))
+        else:
+            kind = argument
+        kinds.append(kind)
+    return tuple(kinds)
+
+
 class Call:
     """A compiled kernel with its arguments, laid out as words for ggml's `userdata`."""
 
@@ -60,35 +92,11 @@ class Call:
         self.name = kernel.__name__
         self.sources: list[Node] = []
         self._arguments = arguments  # The words point into its arrays.
-        self._words = array("q", bytes(8 * _HEADER_WORDS))
-        signature = tuple(zip(arguments, map(self._encode, arguments.values()), strict=True))
-        self.function = _compiled(processor, kernel, signature)
+        words = [0] * _HEADER_WORDS
+        kinds = _encode(arguments.values(), words, self.sources)
+        self.function = _compiled(processor, kernel, (tuple(arguments), kinds))
+        self._words = array("q", words)
         self.userdata = self._words.buffer_info()[0]
-
-    def _encode(self, argument: Any) -> Hashable:
-        """Append the argument's words, and return what the compiler must know about it."""
-        kind = type(argument)
-        if kind is int:
-            self._words.append(argument)
-            return int
-        if kind is Rows:
-            source = _OWN_OUTPUT
-            if argument.node is not None:
-                source = len(self.sources)
-                self.sources.append(argument.node)
-            self._words.extend((argument.offset, argument.stride))
-            return (Rows, argument.element, source)
-        if kind is np.ndarray:
-            stride = argument.strides[0] if argument.ndim > 1 else 0
-            self._words.extend((argument.__array_interface__["data"][0], stride))
-            return (np.ndarray, argument.dtype.char)
-        if kind is float:
-            self._words.frombytes(struct.pack("d", argument))
-            return float
-        if isinstance(argument, tuple):
-            return (kind, *map(self._encode, argument))
-        static: Hashable = argument
-        return static
 
     def __call__(self) -> None:
         """Run on this thread, outside any graph. Only arrays may be arguments then."""
@@ -96,7 +104,7 @@ class Call:
 
 
 def _decode(signature: Any, words: Iterator[Pointer], output: Pointer) -> object:
-    """The inverse of `Call._encode`, in the kernel's code."""
+    """The inverse of `_encode`, in the kernel's code."""
     if signature is int:
         return next(words).load()
     if signature is float:
@@ -132,7 +140,9 @@ def _write(processor: Processor, kernel: Kernel, signature: Any, name: str) -> s
     first = Pointer(Value(code, userdata), I64) + _HEADER_WORDS
     words = (first + index for index in range(2**31))
     output = Pointer(Value(code, node), I8)
-    kernel(code, **{key: _decode(item, words, output) for key, item in signature})
+    kernel(
+        code, **{key: _decode(item, words, output) for key, item in zip(*signature, strict=True)}
+    )
     builder.ret_void()
     return str(module)
 
