@@ -33,6 +33,14 @@ def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: 
     return total + code.call(arithmetic.instruction, kind, *operands)
 
 
+def _steps_at_once(arithmetic: Arithmetic) -> int:
+    if not arithmetic.accumulates:
+        return 2  # Given more, LLVM regroups the additions and runs out of registers.
+    if arithmetic.weight_bytes == 1:
+        return arithmetic.longest_block // arithmetic.per_lane
+    return BLOCK_MULTIPLE // 2
+
+
 def _weights_at(layout: Layout, block: Pointer, first: Value, offset: int, column: int) -> Value:
     """A vector of columns at step `first + offset`, as wide as the inputs. `first` is even."""
     arithmetic, count = layout.arithmetic, first.code.lanes * layout.arithmetic.per_lane
@@ -71,11 +79,7 @@ def multiply_block(
     totals = [[Variable(seed(trailer)) for _ in columns] for trailer in trailers]
     per_lane = arithmetic.per_lane
     steps = divide_up(code.value(layout.block if depth is None else depth), per_lane)
-    unrolled = (
-        arithmetic.longest_block // per_lane
-        if arithmetic.weight_bytes == 1
-        else BLOCK_MULTIPLE // 2
-    )
+    unrolled = _steps_at_once(arithmetic)
     for first in code.range(0, steps, unrolled):
         for offset in range(unrolled):
             vectors = [_weights_at(layout, weights, first, offset, column) for column in columns]
