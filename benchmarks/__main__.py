@@ -25,6 +25,7 @@ MODELS = [
 ]
 SUITES = {
     "encode": races.encode,
+    "one-length": races.one_length,
     "transcribe": races.transcribe,
     "decode": races.decode,
     "avx2": races.avx2,

@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 
 import speechenc
-from benchmarks.contenders import COMMAND, RATE
+from benchmarks.contenders import COMMAND, RATE, USUAL_SECONDS
 from benchmarks.materials import Jobs
-from benchmarks.races import USUAL_SECONDS
 
 # A child's peak memory starts at its parent's, so a small process stands between.
 _WATCHER = """

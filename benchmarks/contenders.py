@@ -20,7 +20,10 @@ import numpy as np
 
 from reference import load_reference
 
-RATE, STREAMS, TOKENS, DECODING_SECONDS = 16000, 8, 64, 3
+RATE, USUAL_SECONDS = 16000, 11
+STREAMS, TOKENS, DECODING_SECONDS = 8, 64, 3
+ONE_ONNX_LENGTH = ("granite", "qwen3")
+"""Exports of these only run at the length that they were made for."""
 COMMAND = [sys.executable, "-m", "speechenc"]
 
 
@@ -178,30 +181,40 @@ def pytorch(kind, setup):
 
 
 def _export_onnx(reference, path):
+    """With ONNX Runtime's fused attention and norms, where its rewriter finds them."""
     import torch
+    from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
-    example = reference.features(np.random.default_rng(0).random(3 * RATE, np.float32))
-    export = partial(
-        torch.onnx.export, reference, (example,), str(path), input_names=["x"], verbose=False
-    )
+    samples = np.random.default_rng(0).random(USUAL_SECONDS * RATE, np.float32)
+    example = reference.features(samples)
+    export = partial(torch.onnx.export, reference, (example,), input_names=["x"], verbose=False)
     axes = range(1, example.ndim)
     try:
-        export(dynamic_shapes=[dict.fromkeys(axes, torch.export.Dim.AUTO)])
+        program = export(dynamic_shapes=[dict.fromkeys(axes, torch.export.Dim.AUTO)])
     except torch.onnx.OnnxExporterError:  # Only the older exporter takes the conformers.
-        export(dynamic_axes={"x": {axis: f"axis{axis}" for axis in axes}}, dynamo=False)
+        export(str(path), dynamic_axes={"x": {axis: f"axis{axis}" for axis in axes}}, dynamo=False)
+    else:
+        optimize_for_ort(program.model)
+        program.save(path)
 
 
 def onnx_runtime(kind, setup):
     import onnxruntime
     import torch
+    from onnx import TensorProto
     from onnxruntime.quantization import quantize_dynamic
 
     torch.set_num_threads(1)  # Only the front end runs in PyTorch.
     reference = _reference("f32", setup.checkpoint)
     path = setup.made("f32.onnx", partial(_export_onnx, reference))
     if kind == "int8":  # Its 8-bit convolutions are slower than its float ones.
-        settings = {"op_types_to_quantize": ["MatMul"], "per_channel": True}
+        settings = {
+            "op_types_to_quantize": ["MatMul"],
+            "per_channel": True,
+            "extra_options": {"DefaultTensorType": TensorProto.FLOAT},
+        }
         path = setup.made("int8.onnx", partial(quantize_dynamic, path, **settings))
+    reference.to("meta")  # Frees its weights.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = setup.threads, 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -209,8 +222,8 @@ def onnx_runtime(kind, setup):
 
     def encode(job):
         for piece in job.pieces:
-            output = session.run(None, {"x": reference.features(piece).numpy()})[0][0]
-        return output
+            output = session.run(None, {"x": reference.features(piece).numpy()})[0]
+        return output.reshape(-1, output.shape[-1])
 
     return encode
 
@@ -274,6 +287,6 @@ def runs(contender, model):
     tool = contender.split()[0]
     if tool == "transcribe.cpp":
         return model.startswith(("moonshine", "whisper", "granite", "qwen3"))
-    if tool == "onnxruntime":  # Exports of these two only run at the length they were made for.
-        return not model.startswith(("granite", "qwen3"))
+    if tool == "onnxruntime":
+        return not model.startswith(ONE_ONNX_LENGTH)
     return tool != "faster-whisper" or model.startswith("whisper")

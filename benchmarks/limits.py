@@ -9,9 +9,8 @@ from functools import cache, partial
 import numpy as np
 
 import speechenc
-from benchmarks.contenders import RATE
+from benchmarks.contenders import RATE, USUAL_SECONDS
 from benchmarks.materials import Jobs
-from benchmarks.races import USUAL_SECONDS
 from speechenc.engines import ops
 from speechenc.engines.engine import Engine
 from speechenc.engines.meter import Meter

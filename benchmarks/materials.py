@@ -84,10 +84,10 @@ class Jobs:
         pieces = [piece.samples for clip in clips for piece in self._cut(clip)]
         return Job(clips, paths, pieces, text)
 
-    def clip(self, seconds):
-        """Within a twentieth of that length."""
+    def clip(self, seconds, spread=0.05):
+        """Its length is drawn from within that share of `seconds`."""
         speech = np.concatenate([samples for samples, _ in _corpus()])
-        length = int(RATE * seconds * self._random.uniform(0.95, 1.05))
+        length = int(RATE * seconds * (1 + self._random.uniform(-spread, spread)))
         return self._job([speech[self._random.integers(len(speech) - length) :][:length].copy()])
 
     def _drawn(self):

@@ -11,12 +11,10 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.contenders import runs
+from benchmarks.contenders import ONE_ONNX_LENGTH, USUAL_SECONDS, runs
 from benchmarks.materials import Jobs, with_whole_decoder
 from benchmarks.racing import field
 from reference.corpus import cosines, word_error_rate
-
-USUAL_SECONDS = 11
 
 _ENCODERS = (
     "speechenc q8_0, speechenc f16, speechenc bf16, speechenc f32, torch f32, torch bf16, "
@@ -81,6 +79,12 @@ def _bulk(racers, contenders, setup, jobs, options):
 def encode(name, setup, options):
     contenders, jobs = _entered(_ENCODERS, name, options), Jobs(setup)
     with field([*contenders, _COMMAND]) as racers:
+        # The longest clip grows everyone's buffers.
+        racers.warm(
+            contenders,
+            replace(setup, threads=options.threads[0]),
+            jobs.clip(max(options.seconds) * 1.05, 0),
+        )
         records = []
         for record in _clips(racers, contenders, setup, jobs, options):
             records.append(record)
@@ -90,6 +94,25 @@ def encode(name, setup, options):
             peers = [each for each in contenders if not each.startswith("speechenc")]
             best = min(peers, key=lambda each: median(usual["seconds"][each]))
             yield from _bulk(racers, ["speechenc q8_0", _COMMAND, best], setup, jobs, options)
+
+
+def one_length(name, setup, options):
+    """For the models whose ONNX exports cannot take part in `encode`."""
+    if not name.startswith(ONE_ONNX_LENGTH):
+        return
+    contenders = [
+        "speechenc q8_0",
+        "speechenc f16",
+        "torch f32",
+        "onnxruntime f32",
+        "onnxruntime int8",
+    ]
+    jobs, setup = Jobs(setup), replace(setup, threads=options.threads[0])
+    new_job = partial(jobs.clip, USUAL_SECONDS, 0)
+    with field(contenders) as racers:
+        racers.warm(contenders, setup, new_job())
+        case = f"{USUAL_SECONDS} s, one length"
+        yield _race(racers, contenders, setup, jobs, case, new_job, options.budget, options.rounds)
 
 
 def transcribe(name, setup, options):
@@ -130,4 +153,5 @@ def avx2(name, setup, options):
     jobs, setup = Jobs(setup), replace(setup, threads=options.threads[0])
     with mock.patch.dict(os.environ, LD_PRELOAD=str(library)), field(contenders) as racers:
         case, new_job = f"{USUAL_SECONDS} s", partial(jobs.clip, USUAL_SECONDS)
+        racers.warm(contenders, setup, new_job())
         yield _race(racers, contenders, setup, jobs, case, new_job, options.budget)

@@ -1,6 +1,8 @@
 """Contenders in processes of their own, taking turns at the same jobs."""
 
+import ctypes
 import multiprocessing
+import sys
 import time
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,13 +14,23 @@ REST = 0.02
 MOST_ROUNDS = 15
 
 
+def _keep_freed_memory():
+    """Otherwise glibc hands large tensors back, and a peer pays for their pages at every layer."""
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def _serve(contender, connection):
     from threadpoolctl import threadpool_limits
 
     @lru_cache(maxsize=1)
     def started(setup):
         threadpool_limits(setup.threads)
-        return CONTENDERS[contender](setup)
+        run = CONTENDERS[contender](setup)
+        if sys.platform == "linux" and not contender.startswith("speechenc"):
+            _keep_freed_memory()
+        return run
 
     while request := connection.recv():
         setup, job = request

@@ -2,10 +2,13 @@
 
 import math
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
+from reference.corpus import relative_error
 from speechenc.engines import ops
 from speechenc.engines.engine import Engine
 from speechenc.engines.kernels.processors import usable_processors
@@ -92,6 +95,15 @@ def test_feed_forward_with_residual(kernels, kind, inputs, hidden):
     )
 
 
+@pytest.mark.parametrize("kernels", TUNED)
+def test_weights_of_four_bits_keep_their_values(kernels):
+    """An identity picks each weight out. Rounding them again, to 8 bits, would be out by 5e-3."""
+    for kind in ("q4_0", "q4_1", "q4_k"):
+        matrix = replace(matrix_of(40, 256, kind=kind), bias=None)
+        (found,) = run(kernels, partial(ops.linear, matrix=matrix), [np.eye(256)], [matrix])
+        assert relative_error(found.T, matrix.parts[0].floats()) < 5e-4
+
+
 @every_form
 @pytest.mark.parametrize(
     ("kind", "width", "kernel", "stride", "padding", "groups"),
@@ -132,14 +144,15 @@ def test_convolution_in_two_dimensions(kernels, width):
 
 
 @every_form
-def test_depthwise_convolution(kernels):
-    weights = noise(5, 21)
+@pytest.mark.parametrize("width", [21, 256, 300])
+def test_depthwise_convolution(kernels, width):
+    weights = noise(5, width)
 
     def reference(x):
         padded = np.pad(x, ((4, 0), (0, 0)))
         return sum(padded[tap : tap + len(x)] * weights[tap] for tap in range(5))
 
-    check(kernels, lambda x: ops.convolve_depthwise(x, weights, (4, 0)), reference, clips_of(21))
+    check(kernels, lambda x: ops.convolve_depthwise(x, weights, (4, 0)), reference, clips_of(width))
 
 
 @every_form
@@ -242,6 +255,8 @@ def attend(queries, keys, values, size, table=None, origin=0):
         ("f16", 64, 2, None),
         ("f32", 12, 4, (73, 1, 64)),
         ("f16", 128, 4, (599, 4, 299)),
+        ("q8_0", 36, 2, None),
+        ("q8_0", 64, 4, (73, 1, 64)),
     ],
 )
 def test_attention(kernels, kind, size, key_heads, table):
@@ -252,13 +267,13 @@ def test_attention(kernels, kind, size, key_heads, table):
     def forward(x):
         queries, keys, values = x.split(*widths)
         relative = table and ops.Relative(2 * queries, ops.constant(distances), origin)
-        return ops.attention(queries, keys, values, size, relative)
+        return ops.attention(queries, keys, values, size, relative, coarse=True)
 
     def reference(x):
         return attend(*np.split(x, np.cumsum(widths[:2]), 1), size, distances, origin)
 
     clips = clips_of(sum(widths), (300, 1, 128, 128, 49))
-    check(kernels, forward, reference, clips, [matrix_of(8, 8, kind=kind)], TOLERANCE[kind])
+    check(kernels, forward, reference, clips, [matrix_of(8, 32, kind=kind)], TOLERANCE[kind])
 
 
 @every_form
@@ -322,13 +337,14 @@ def small_network(kind):
 
     def forward(x):
         x = ops.gelu(ops.group_norm(ops.convolve(x, stem, 2), norm, per_column=True))
-        return x + ops.attention(*ops.linear(ops.layer_norm(x, norm), joined).split(64, 64, 64), 16)
+        parts = ops.linear(ops.layer_norm(x, norm), joined).split(64, 64, 64)
+        return x + ops.attention(*parts, 16, coarse=True)
 
     return forward, [stem, joined]
 
 
 @pytest.mark.parametrize("kernels", TUNED)
-@pytest.mark.parametrize("kind", ["f32", "f16", "q8_0"])
+@pytest.mark.parametrize("kind", ["f32", "f16", "q8_0", "q4_0"])
 def test_a_clip_gives_the_same_bits_in_any_batch_on_any_threads(kernels, kind):
     forward, matrices = small_network(kind)
     clips = clips_of(1, (777, 5, 1203, 7, 19))
@@ -338,7 +354,7 @@ def test_a_clip_gives_the_same_bits_in_any_batch_on_any_threads(kernels, kind):
 
 
 @pytest.mark.parametrize("kernels", TUNED)
-@pytest.mark.parametrize("kind", ["f16", "q8_0"])
+@pytest.mark.parametrize("kind", ["f16", "q8_0", "q4_0"])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_quantising_does_not_hide_a_value_that_is_not_finite(kernels, kind, poison):
     matrix, clip = matrix_of(32, 64, kind=kind), noise(4, 64)

@@ -5,11 +5,14 @@ one kind of product.
 """
 
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 
 from speechenc.arrays import Indices
 from speechenc.engines.tensor import PADDING, Segments
+
+_FAR_BELOW = -(2**31)  # Still negative when the first row of any segment is added.
 
 
 def convolved_length(length: int, kernel: int, stride: int, padding: tuple[int, int]) -> int:
@@ -40,16 +43,25 @@ def sliding(
     return table, tuple(map(len, tables))
 
 
+@lru_cache(maxsize=8)
+def _grid_taps(
+    rows: int, height: int, kernel: tuple[int, int], stride: int, padding: int
+) -> Indices:
+    across = _taps(0, height, kernel[0], stride, (padding, padding))[None, :, :, None]
+    along = _taps(0, rows // height, kernel[1], stride, (padding, padding))[:, None, None, :]
+    table = np.where((along == PADDING) | (across == PADDING), _FAR_BELOW, along * height + across)
+    return table.reshape(-1, kernel[0] * kernel[1])
+
+
 def sliding_2d(
     segments: Segments, height: int, kernel: tuple[int, int], stride: int, padding: int
 ) -> tuple[Indices, Segments]:
     """The same for segments that are `[time, height]` grids; the kernel is `(height, time)`."""
-    sides = (padding, padding)
-    across = _taps(0, height, kernel[0], stride, sides)[None, :, :, None]
-    along, steps = sliding(tuple(rows // height for rows in segments), kernel[1], stride, sides)
-    along = along[:, None, None, :]
-    table = np.where((along == PADDING) | (across == PADDING), PADDING, along * height + across)
-    return table.reshape(-1, kernel[0] * kernel[1]), tuple(n * across.shape[1] for n in steps)
+    tables = [
+        _grid_taps(rows, height, kernel, stride, padding) + first
+        for rows, first in zip(segments, accumulate(segments, initial=0), strict=False)
+    ]
+    return np.concatenate(tables).clip(PADDING), tuple(map(len, tables))
 
 
 def positions(segments: Segments) -> Indices:

@@ -22,7 +22,7 @@ from speechenc.engines.kernels.processors import Precision, Processor
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
 from speechenc.engines.kernels.vectors import F32, I8, Code, Index, Lanes, Pointer, Value, fold_each
 
-KEYS = 128
+KEYS = 64
 """Of one block."""
 QUERIES = 48
 """Of one task: a whole number of tiles, and of vectors."""

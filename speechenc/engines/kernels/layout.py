@@ -5,7 +5,8 @@ accumulators. Weights are panels of output columns, each a run of blocks: for ea
 lane's worth of values per column, and at the end a float32 scale per column.
 
 Weights of 4 bits differ. A byte holds an even step below an odd one, and a block ends with float16
-scales and then float16 bases. In place of the int32, their input has the sum of its block.
+scales and then the float16 values of `MIDDLE_LEVEL`, which are small and so round finely. In place
+of the int32, their input has the sum of its block.
 """
 
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from speechenc.engines.kernels.processors import Arithmetic, Precision, Processo
 from speechenc.engines.kernels.vectors import Value
 
 BLOCK_MULTIPLE = 8
+MIDDLE_LEVEL = 8
 
 
 Count = TypeVar("Count", int, Value)

@@ -68,8 +68,11 @@ def store_input_blocks(
     values: Sequence[Sequence[Value]],
     gain: Operand = 1.0,
 ) -> None:
-    """Write `gain * values[i]` as `blocks[i]`. Several at once share the search for their scales."""
+    """Write `gain * values[i]` as `blocks[i]`. They share the search for their scales."""
     code, arithmetic = values[0][0].code, layout.arithmetic
+    if len(blocks) > code.lanes:  # Each needs a lane for its scale.
+        store_input_blocks(layout, blocks[code.lanes :], values[code.lanes :], gain)
+        blocks, values = blocks[: code.lanes], values[: code.lanes]
     scales, seeds = code.value(gain, F32).spread(code.lanes), code.filled(0, I32)
     if arithmetic.input_bytes < 4:
         peaks = [reduce(Value.at_least, map(_magnitude, each)) for each in values]

@@ -36,7 +36,7 @@ class Arithmetic:
     unsigned_inputs: bool = False
     """For inputs that are never negative: they take that side, and gain a bit."""
     nibbles: bool = False
-    """Whether a byte holds two weights from 0 to 15, whose block also has a base to add."""
+    """Whether a byte holds two weights from 0 to 15."""
 
     @property
     def per_lane(self) -> int:

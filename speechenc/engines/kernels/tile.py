@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, Layout, divide_up
+from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, MIDDLE_LEVEL, Layout, divide_up
 from speechenc.engines.kernels.processors import Arithmetic
 from speechenc.engines.kernels.vectors import (
     F16,
@@ -90,9 +90,11 @@ def multiply_block(
 
     factors = (weights + layout.weight_values_bytes).of(F16 if arithmetic.nibbles else F32)
     scales = [(factors + column).load(lanes).to(F32) for column in columns]
-    bases = [
-        (factors + (layout.panel + c)).load(lanes).to(F32) for c in columns if arithmetic.nibbles
-    ]
+    if arithmetic.nibbles:
+        middles = [(factors + (layout.panel + column)).load(lanes).to(F32) for column in columns]
+        bases = [
+            each.fma(-MIDDLE_LEVEL, middle) for each, middle in zip(scales, middles, strict=True)
+        ]
     for number, (trailer, row_totals) in enumerate(zip(trailers, totals, strict=True)):
         row_scale, row_sum = trailer.of(F32)[0], trailer.of(F32)[1]
         for index, (column, total) in enumerate(zip(columns, row_totals, strict=True)):

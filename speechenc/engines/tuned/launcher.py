@@ -28,7 +28,7 @@ FLOAT = 4
 _ALIASING_STRIDE = 1024  # Rows that are multiples of this apart compete for the same cache sets.
 _SPAN = 128  # Columns of one task of a product.
 _TASKS_PER_THREAD = 12  # Enough that the threads finish together.
-_FEWEST_ROWS = 6 * TILE_ROWS  # Of a task, since each task reads its weights anew.
+_FEWEST_ROWS = 6 * TILE_ROWS  # Of a product's task, since each reads its weights anew.
 # Decoding has so few rows that the rest of a full tile would cost more than they do.
 _HEIGHTS = {1: 1, 2: 2, 3: 4, 4: 4, 7: 4, 8: 4}
 
@@ -85,44 +85,47 @@ class Launcher:
         target: Target | Layout = Target.FLOATS,
         is_dense: bool = False,
     ) -> Rows:
-        arguments, rows, spans = pending.arguments, sum(segments), 1
-        block, stride, element = 1, width * FLOAT, "f"
-        if stride % _ALIASING_STRIDE == 0 and not is_dense:
-            stride += CACHE_LINE
+        rows, block, stride, element = sum(segments), 1, width * FLOAT, "f"
         if isinstance(target, Layout):
-            block, stride, element = (
-                target.block,
-                target.blocks(width) * target.input_block_bytes,
-                "B",
-            )
-        if pending.kernel is product.multiply:
-            tiling = _tiling(math.lcm(self.processor.panel, block), _HEIGHTS.get(rows, TILE_ROWS))
-            arguments, spans = dict(arguments, tiling=tiling), divide_up(width, tiling.span)
-        if pending.kernel is rowwise.weighted_sum:
-            span = _tiling(math.lcm(self.processor.lanes, block), TILE_ROWS).span
-            arguments, spans = dict(arguments, span=range(span)), divide_up(width, span)
+            block, element = target.block, "B"
+            stride = target.blocks(width) * target.input_block_bytes
+        elif stride % _ALIASING_STRIDE == 0 and not is_dense:
+            stride += CACHE_LINE
+        tiles, task_rows = _tasks(self.processor, self._threads, pending.kernel, rows, width, block)
         if target is Target.MOMENTS:
             # Sums depend on where they are cut, so the cuts must not depend on the batch.
             ranges = row_ranges(segments, product.MOST_ROWS)
             rows = 2 * len(ranges)
         else:
-            ranges = row_ranges(pending.segments or (rows,), _task_rows(rows, spans, self._threads))
+            ranges = row_ranges(pending.segments or (rows,), task_rows)
         epilogue = Epilogue._make((ranges, len(ranges), width, pending.effects, target))
-        return self.launch(pending.kernel, rows, stride, element, epilogue=epilogue, **arguments)
+        return self.launch(
+            pending.kernel, rows, stride, element, epilogue=epilogue, **pending.arguments, **tiles
+        )
 
 
-@cache
-def _tiling(unit: int, height: int) -> product.Tiling:
-    """A span is a whole number of panels, and of the blocks that its results are stored in."""
-    span = max(1, _SPAN // unit) * unit if height == TILE_ROWS else unit
-    return product.Tiling(height, unit, span)
+_tiling = cache(product.Tiling)  # Equal ones are then one object, which is quick to hash.
 
 
 @lru_cache(maxsize=64)
-def _task_rows(rows: int, spans: int, threads: int) -> int:
-    wanted = divide_up(threads * _TASKS_PER_THREAD, spans)
-    count = max(divide_up(rows, product.MOST_ROWS), min(wanted, rows // _FEWEST_ROWS))
-    return round_up(divide_up(rows, count), TILE_ROWS)
+def _tasks(
+    processor: Processor, threads: int, kernel: Kernel, rows: int, width: int, block: int
+) -> tuple[dict[str, object], int]:
+    """The arguments that tell a kernel the columns of a task, and the rows of a task."""
+    unit = math.lcm(processor.panel, block)
+    span, fewest = max(1, _SPAN // unit) * unit, TILE_ROWS
+    arguments: dict[str, object] = {}
+    if kernel is product.multiply:
+        height, fewest = _HEIGHTS.get(rows, TILE_ROWS), _FEWEST_ROWS
+        span = span if height == TILE_ROWS else unit
+        arguments["tiling"] = _tiling(height, unit, span)
+    elif kernel is rowwise.weighted_sum:
+        arguments["span"] = range(span)
+    else:
+        span = width
+    wanted = divide_up(threads * _TASKS_PER_THREAD, divide_up(width, span))
+    count = max(divide_up(rows, product.MOST_ROWS), min(wanted, rows // fewest))
+    return arguments, round_up(divide_up(rows, count), TILE_ROWS)
 
 
 @lru_cache(maxsize=32)

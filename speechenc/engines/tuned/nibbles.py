@@ -1,16 +1,18 @@
-"""Weights of 4 bits as panels, with the very values that their file holds."""
+"""Weights of 4 bits as panels, with the levels that their file holds."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechenc.arrays import Bytes, Floats
-from speechenc.engines.kernels.layout import Layout
+from speechenc.engines.kernels.layout import MIDDLE_LEVEL, Layout
 from speechenc.engines.storage import Stored
 from speechenc.engines.weights import Matrix
 
 _RUNS = {"q4_0": 16, "q4_1": 16, "q4_k": 32}
-"""A stored block ends in runs of bytes, each with that many values below as many more."""
+"""A stored block ends in runs of this many bytes, whose low halves come before their high ones."""
 
 
 def has_nibbles(matrix: Matrix) -> bool:
@@ -18,7 +20,7 @@ def has_nibbles(matrix: Matrix) -> bool:
 
 
 def _taken_apart(stored: Stored, block: int) -> tuple[Bytes, Floats, Floats]:
-    """Its levels from 0 to 15 and, for each block, what a level adds and what 0 stands for."""
+    """Its levels from 0 to 15 and, for each block, what a level adds and the value of the middle one."""
     kind, rows = stored.type, stored.shape[0]
     blocks, level_bytes = stored.data.reshape(-1, kind.block_bytes).copy(), kind.block_values // 2
     runs = blocks[:, -level_bytes:].reshape(-1, _RUNS[kind.name])
@@ -29,13 +31,13 @@ def _taken_apart(stored: Stored, block: int) -> tuple[Bytes, Floats, Floats]:
         blocks[:, -level_bytes:] = level * 0x11
         return replace(stored, data=blocks.reshape(-1)).floats()[:, ::block].copy()
 
-    bases = value_of(0)
-    return levels, value_of(1) - bases, bases
+    middles = value_of(MIDDLE_LEVEL)
+    return levels, value_of(MIDDLE_LEVEL + 1) - middles, middles
 
 
 @np.errstate(all="ignore")  # Damaged scales give results that are refused as not finite.
 def nibble_panels(matrix: Matrix, layout: Layout) -> Bytes:
-    def in_panels(parts: tuple[Bytes | Floats, ...], *shape: int) -> Bytes | Floats:
+    def in_panels(parts: tuple[NDArray[Any], ...], *shape: int) -> NDArray[Any]:
         """As `[panels, blocks, *shape[:-1], columns, shape[-1]]`."""
         rows = np.pad(np.concatenate(parts), ((0, -matrix.outputs % layout.panel), (0, 0)))
         return np.moveaxis(rows.reshape(-1, layout.panel, blocks, *shape), 1, -2)
@@ -49,5 +51,5 @@ def nibble_panels(matrix: Matrix, layout: Layout) -> Bytes:
         steps[:, :, ::2] + 16 * steps[:, :, 1::2],
         *(in_panels(each, 1).astype(np.float16, order="C").view(np.uint8) for each in factors),
     ]
-    joined = np.concatenate([piece.reshape(len(steps), blocks, -1) for piece in pieces], 2)
+    joined: Bytes = np.concatenate([piece.reshape(len(steps), blocks, -1) for piece in pieces], 2)
     return joined.reshape(len(steps), -1)
