@@ -6,6 +6,8 @@ Records are added to `records.jsonl` in the folder; `python -m benchmarks.report
 import argparse
 import compileall
 import json
+import os
+import shutil
 from pathlib import Path
 from statistics import median
 
@@ -54,14 +56,18 @@ def _options():
 def main():
     options = _options()
     compileall.compile_dir(speechenc.__path__[0], quiet=1)  # As installing it does.
-    for suite in options.suites:
-        for name in options.models:
-            for record in SUITES[suite](name, prepare(name, options.folder / name), options):
+    os.environ["SPEECHENC_CACHE"] = str(cache := options.folder / "cache")
+    for name in options.models:
+        setup = prepare(name, options.folder / name, options.threads[0])
+        for suite in options.suites:
+            for record in SUITES[suite](name, setup, options):
                 with (options.folder / "records.jsonl").open("a") as file:
                     print(json.dumps({"suite": suite, "model": name} | record), file=file)
                 times = (f"{who} {1000 * median(s):.1f}" for who, s in record["seconds"].items())
                 case = f"{suite} {name}, {record['case']}, {record['threads']} threads"
                 print(f"{case}, ms: {', '.join(times)}", flush=True)
+        for large in ("models", "panels"):
+            shutil.rmtree(cache / large, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def _seconds(call):
 
 
 def whole_processes(name, setup, options):
-    jobs, threads, gguf = Jobs(setup), options.threads[0], setup.gguf("q8_0")
+    jobs, threads, gguf = Jobs(setup), setup.threads, setup.gguf("q8_0")
     tasks = {"encode": "x.npy"}
     if name.startswith(("moonshine", "whisper")):
         tasks |= {"transcribe": "x.txt"}

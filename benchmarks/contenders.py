@@ -9,7 +9,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,7 +21,9 @@ import numpy as np
 from reference import load_reference
 
 RATE, USUAL_SECONDS = 16000, 11
-STREAMS, TOKENS, DECODING_SECONDS = 8, 64, 3
+STREAMS = 8
+TOKENS = 256
+"""Where transcribe.cpp cuts a language model off."""
 ONE_ONNX_LENGTH = ("granite", "qwen3")
 """Exports of these only run at the length that they were made for."""
 COMMAND = [sys.executable, "-m", "speechenc"]
@@ -125,18 +127,14 @@ def transcribe_cpp(kind, batched, setup):
         return " ".join(getattr(each, "partial_result", each).text for each in results)
 
     def decode(job):
-        """Random text never ends, so it is stopped. Each of its tokens is a word."""
-        for shift in itertools.count(0, 400):
-            (timer := threading.Timer(DECODING_SECONDS, session.cancel)).start()
-            try:
-                session.run(np.roll(job.clips[0], shift))
-            except transcribe_cpp.OutputRepetition:  # It does not say how many it dropped.
-                continue
-            except (transcribe_cpp.Aborted, transcribe_cpp.OutputTruncated) as error:
-                result = error.partial_result
-                return None, result.timings.decode_ms / 1000 / len(result.text.split())
-            finally:
-                timer.cancel()
+        """Random text never ends, so it is cut off. Its `decode_ms` misses Granite's steps."""
+        for shift in range(0, 4000, 400):
+            start, result = time.perf_counter(), read(np.roll(job.clips[0], shift))
+            seconds = time.perf_counter() - start
+            if len(result.text.split()) > 0.9 * TOKENS:  # Else it has stopped at a repetition.
+                encoding = (result.timings.mel_ms + result.timings.encode_ms) / 1000
+                return None, (seconds - encoding) / TOKENS
+        raise RuntimeError("the random decoder keeps repeating itself")
 
     return {"encode": encode, "transcribe": transcribe, "decode": decode}[setup.task]
 

@@ -65,7 +65,7 @@ def _products(threads):
 
 def share_of_a_product(name, setup, options):
     """Seconds for the encoder's operations: the whole call, and at the rate of plain products."""
-    threads, clip, seconds = options.threads[0], Jobs(setup).clip(USUAL_SECONDS).clips[0], {}
+    threads, clip, seconds = setup.threads, Jobs(setup).clip(USUAL_SECONDS).clips[0], {}
     for kind in KINDS:
         with speechenc.load(setup.gguf(kind), device="cpu", threads=threads) as model:
             encode = partial(model.encode, clip, sample_rate=RATE)

@@ -17,6 +17,7 @@ from speechenc.store.containers import read_model
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
 from speechenc.store.vocabulary import TOKENS
 
+SPREAD = 0.05
 _TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert")
 
 
@@ -27,11 +28,11 @@ def _save_random(name, folder):
     next(each[name] for each in makers if name in each)(folder)
 
 
-def prepare(name, folder):
+def prepare(name, folder, threads):
     """Random weights at the published size stand in for a model whose own cannot be had."""
     folder.mkdir(parents=True, exist_ok=True)
     is_trained = name.startswith(_TRAINED)
-    setup = Setup(trained(name) if is_trained else folder / "random", folder)
+    setup = Setup(trained(name) if is_trained else folder / "random", folder, threads=threads)
     if not is_trained:
         setup.made("random", partial(_save_random, name))
     for kind in ("q8_0", "f16", "bf16", "f32"):
@@ -51,6 +52,8 @@ def with_whole_decoder(name, setup, kind):
         kinds = np.ones(size, np.int32)
         kinds[: len(own)] = small.metadata["tokenizer.ggml.token_type"]
         sizes = {key: value for key, value in whole.metadata.items() if ".decoder." in key}
+        # Each token then picks the next by itself, and the text does not fall into a loop.
+        sizes |= {key: 1000.0 for key in sizes if key.endswith("embedding_multiplier")}
         vocabulary = {TOKENS: own + words, "tokenizer.ggml.token_type": kinds}
         tensors = {
             key: PlannedTensor(stored.type, stored.shape, lambda stored=stored: stored)
@@ -84,7 +87,7 @@ class Jobs:
         pieces = [piece.samples for clip in clips for piece in self._cut(clip)]
         return Job(clips, paths, pieces, text)
 
-    def clip(self, seconds, spread=0.05):
+    def clip(self, seconds, spread=SPREAD):
         """Its length is drawn from within that share of `seconds`."""
         speech = np.concatenate([samples for samples, _ in _corpus()])
         length = int(RATE * seconds * (1 + self._random.uniform(-spread, spread)))

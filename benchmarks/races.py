@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.contenders import ONE_ONNX_LENGTH, USUAL_SECONDS, runs
-from benchmarks.materials import Jobs, with_whole_decoder
+from benchmarks.materials import SPREAD, Jobs, with_whole_decoder
 from benchmarks.racing import field
 from reference.corpus import cosines, word_error_rate
 
@@ -24,6 +24,7 @@ _ENCODERS = (
 _TRANSCRIBERS = (
     "speechenc q8_0, speechenc f16, transcribe.cpp q8_0, transcribe.cpp f16, faster-whisper int8"
 )
+_ONE_LENGTH = "speechenc q8_0, speechenc f16, torch f32, onnxruntime f32, onnxruntime int8"
 _BATCHING = "transcribe.cpp q8_0 batched, faster-whisper int8 batched"
 _COMMAND, _PEER_COMMAND = "speechenc q8_0 command", "transcribe.cpp q8_0 command"
 
@@ -47,8 +48,7 @@ def _accuracy(contender, rounds):
     return np.concatenate([cosines(a[: len(b)], b[: len(a)]) for a, b in pairs]).mean()
 
 
-def _race(racers, contenders, setup, jobs, case, new_job, budget, least=1):
-    racers.warm(contenders, setup, jobs.clip(2))
+def _race(racers, contenders, setup, case, new_job, budget, least=1):
     rounds = racers.race(contenders, setup, new_job, budget, least)
     return {
         "case": case,
@@ -60,59 +60,60 @@ def _race(racers, contenders, setup, jobs, case, new_job, budget, least=1):
 
 def _clips(racers, contenders, setup, jobs, options):
     for threads in options.threads:
+        setup, is_usual = replace(setup, threads=threads), threads == options.threads[0]
+        # The longest clip grows everyone's buffers, once.
+        racers.warm(contenders, setup, jobs.clip(1.05 * max(options.seconds) if is_usual else 2, 0))
         for seconds in options.seconds:
-            is_headline = (seconds, threads) == (USUAL_SECONDS, options.threads[0])
-            yield _race(
-                *(racers, contenders, replace(setup, threads=threads), jobs),
-                *(f"{seconds:g} s", partial(jobs.clip, seconds), options.budget),
-                least=options.rounds if is_headline else 1,
-            )
+            case, new_job = f"{seconds:g} s", partial(jobs.clip, seconds)
+            least = options.rounds if is_usual and seconds == USUAL_SECONDS else 1
+            yield _race(racers, contenders, setup, case, new_job, options.budget, least)
 
 
 def _bulk(racers, contenders, setup, jobs, options):
-    setup = replace(setup, threads=options.threads[0])
+    racers.warm(contenders, setup, jobs.files(10))
     cases = {"10 min": partial(jobs.recording, 600), "100 files": partial(jobs.files, 100)}
     for case, new_job in cases.items():
-        yield _race(racers, contenders, setup, jobs, case, new_job, options.budget)
+        yield _race(racers, contenders, setup, case, new_job, options.budget)
 
 
 def encode(name, setup, options):
-    contenders, jobs = _entered(_ENCODERS, name, options), Jobs(setup)
+    contenders, jobs, records = _entered(_ENCODERS, name, options), Jobs(setup), {}
     with field([*contenders, _COMMAND]) as racers:
-        # The longest clip grows everyone's buffers.
-        racers.warm(
-            contenders,
-            replace(setup, threads=options.threads[0]),
-            jobs.clip(max(options.seconds) * 1.05, 0),
-        )
-        records = []
         for record in _clips(racers, contenders, setup, jobs, options):
-            records.append(record)
+            records.setdefault(record["case"], record)
             yield record
-        if name in options.bulk:  # The slower peers would take hours.
-            usual = next(each for each in records if each["case"] == f"{USUAL_SECONDS} s")
+        if name in options.bulk:  # With the fastest peer alone: the others would take hours.
+            seconds = records[f"{USUAL_SECONDS} s"]["seconds"]
             peers = [each for each in contenders if not each.startswith("speechenc")]
-            best = min(peers, key=lambda each: median(usual["seconds"][each]))
+            best = min(peers, key=lambda each: median(seconds[each]))
             yield from _bulk(racers, ["speechenc q8_0", _COMMAND, best], setup, jobs, options)
+
+
+def _usual_clip(contenders, setup, options, spread, least):
+    new_job = partial(Jobs(setup).clip, USUAL_SECONDS, spread)
+    with field(contenders) as racers:
+        racers.warm(contenders, setup, new_job())
+        return _race(
+            racers, contenders, setup, f"{USUAL_SECONDS} s", new_job, options.budget, least
+        )
 
 
 def one_length(name, setup, options):
     """For the models whose ONNX exports cannot take part in `encode`."""
-    if not name.startswith(ONE_ONNX_LENGTH):
-        return
-    contenders = [
-        "speechenc q8_0",
-        "speechenc f16",
-        "torch f32",
-        "onnxruntime f32",
-        "onnxruntime int8",
-    ]
-    jobs, setup = Jobs(setup), replace(setup, threads=options.threads[0])
-    new_job = partial(jobs.clip, USUAL_SECONDS, 0)
-    with field(contenders) as racers:
-        racers.warm(contenders, setup, new_job())
-        case = f"{USUAL_SECONDS} s, one length"
-        yield _race(racers, contenders, setup, jobs, case, new_job, options.budget, options.rounds)
+    if name.startswith(ONE_ONNX_LENGTH):
+        yield _usual_clip(_ONE_LENGTH.split(", "), setup, options, spread=0, least=options.rounds)
+
+
+def avx2(name, setup, options):
+    """Every process is told that the processor has AVX2 and no more, and picks its own path."""
+    library = setup.folder.resolve() / "only_avx2.so"
+    source = Path(__file__).with_name("only_avx2.c")
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    # Without its instruction, bfloat16 is emulated and far slower than float32.
+    contenders = [each for each in _entered(_ENCODERS, name, options) if "bf16" not in each]
+    with mock.patch.dict(os.environ, LD_PRELOAD=str(library)):
+        record = _usual_clip(contenders, setup, options, spread=SPREAD, least=1)
+    yield record
 
 
 def transcribe(name, setup, options):
@@ -133,25 +134,10 @@ def decode(name, setup, options):
     """Seconds per token, with their share of a prompt that holds a second of audio."""
     if not name.startswith(("qwen3", "granite")):
         return
-    jobs = Jobs(setup)
+    new_job = partial(Jobs(setup).clip, 1)
     for kind in options.decoders:
-        decoding = replace(with_whole_decoder(name, setup, kind), threads=options.threads[0])
+        decoding = with_whole_decoder(name, setup, kind)
         names = f"speechenc {kind} 1 stream, speechenc {kind} 8 streams, transcribe.cpp {kind}"
         with field(contenders := _entered(names, name, options)) as racers:
-            yield _race(
-                racers, contenders, decoding, jobs, kind, partial(jobs.clip, 1), options.budget
-            )
-
-
-def avx2(name, setup, options):
-    """Every process is told that the processor has AVX2 and no more, and picks its own path."""
-    library = setup.folder.resolve() / "only_avx2.so"
-    source = Path(__file__).with_name("only_avx2.c")
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
-    # Without its instruction, bfloat16 is emulated and far slower than float32.
-    contenders = [each for each in _entered(_ENCODERS, name, options) if "bf16" not in each]
-    jobs, setup = Jobs(setup), replace(setup, threads=options.threads[0])
-    with mock.patch.dict(os.environ, LD_PRELOAD=str(library)), field(contenders) as racers:
-        case, new_job = f"{USUAL_SECONDS} s", partial(jobs.clip, USUAL_SECONDS)
-        racers.warm(contenders, setup, new_job())
-        yield _race(racers, contenders, setup, jobs, case, new_job, options.budget)
+            racers.warm(contenders, decoding, new_job())
+            yield _race(racers, contenders, decoding, kind, new_job, options.budget)

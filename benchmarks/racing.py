@@ -7,6 +7,8 @@ import time
 from contextlib import contextmanager
 from functools import lru_cache
 
+from threadpoolctl import threadpool_limits
+
 from benchmarks.contenders import CONTENDERS
 
 REST = 0.02
@@ -22,8 +24,6 @@ def _keep_freed_memory():
 
 
 def _serve(contender, connection):
-    from threadpoolctl import threadpool_limits
-
     @lru_cache(maxsize=1)
     def started(setup):
         threadpool_limits(setup.threads)
@@ -42,16 +42,11 @@ def _serve(contender, connection):
 
 class Field:
     def __init__(self, connections):
-        self._connections, self._setups = connections, {}
+        self._connections = connections
 
     def warm(self, contenders, setup, job):
-        """Load and run once, all at the same time, since none of this is timed."""
-        cold = [each for each in contenders if self._setups.get(each) != setup]
-        for contender in cold:
-            self._connections[contender].send((setup, job))
-        for contender in cold:
-            self._connections[contender].recv()
-            self._setups[contender] = setup
+        for contender in contenders:
+            self._turn(contender, setup, job)
 
     def _turn(self, contender, setup, job):
         time.sleep(REST)

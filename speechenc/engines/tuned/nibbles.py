@@ -20,7 +20,7 @@ def has_nibbles(matrix: Matrix) -> bool:
 
 
 def _taken_apart(stored: Stored, block: int) -> tuple[Bytes, Floats, Floats]:
-    """Its levels from 0 to 15 and, for each block, what a level adds and the value of the middle one."""
+    """Its levels from 0 to 15 and, for each block, a level's step and the middle one's value."""
     kind, rows = stored.type, stored.shape[0]
     blocks, level_bytes = stored.data.reshape(-1, kind.block_bytes).copy(), kind.block_values // 2
     runs = blocks[:, -level_bytes:].reshape(-1, _RUNS[kind.name])
