@@ -101,6 +101,18 @@ def test_weights_that_another_version_repacked_are_replaced(
     assert not theirs.exists()
 
 
+@pytest.mark.skipif(not usable_processors(), reason="only tuned kernels are cached")
+def test_kernels_are_compiled_again_when_their_source_changes(small_gguf, empty_cache, tmp_path):
+    copy = shutil.copytree(speechenc.__path__[0], tmp_path / "other" / "speechenc")
+    command = [*COMMAND, "encode", SAMPLE, "-m", small_gguf, "--layer", "0", "--pool", "max"]
+    expected = subprocess.check_output(command, cwd=copy.parent)
+    for path in empty_cache.glob("kernels/*/*.o"):
+        path.write_text("not machine code")
+    with (copy / "engines" / "kernels" / "tile.py").open("a") as source:
+        source.write("# Changed.\n")
+    assert subprocess.check_output(command, cwd=copy.parent) == expected
+
+
 def test_two_first_runs_at_once(folder, empty_cache):
     command = [*COMMAND, "info", "--json", folder]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) for _ in "ab"]

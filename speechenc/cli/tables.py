@@ -58,6 +58,7 @@ def print_description(model: Description) -> None:
     print_facts(facts)
     print()
     rows = [[each.layer, str(each.width), f"{each.frame_rate:.5g}"] for each in model.layers]
+    rows = [["(the ctc command)" if layer == "ctc" else layer, *rest] for layer, *rest in rows]
     print_table(["layer", "width", "frames per second"], rows, right=1)
 
 

@@ -4,9 +4,9 @@ from importlib.util import find_spec
 
 from speechenc.errors import UsageError
 
-_MODULES = {"dask": "distributed", "parquet": "pyarrow", "plot": "matplotlib"}
+_MODULES = {"dask": "distributed", "images": "PIL", "parquet": "pyarrow", "plot": "matplotlib"}
 
 
 def require_extra(extra: str, needed_by: str) -> None:
-    if not find_spec(module := _MODULES[extra]):
-        raise UsageError(f"{needed_by} needs {module}: pip install 'speechenc[{extra}]'")
+    if not find_spec(_MODULES[extra]):
+        raise UsageError(f"{needed_by} needs an extra: pip install 'speechenc[{extra}]'")

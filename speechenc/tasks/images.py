@@ -15,6 +15,7 @@ from speechenc.models import inkling
 from speechenc.models.inkling.network import Inkling
 from speechenc.models.inkling.vision import ImageTower
 from speechenc.models.registry import Network
+from speechenc.tasks.extras import require_extra
 from speechenc.tasks.frames import AudioOptions, Step
 from speechenc.tasks.layers import Selection
 from speechenc.tasks.results import Embeddings
@@ -31,11 +32,9 @@ def is_image(source: Audio) -> bool:
 
 def _read(path: str, tower: ImageTower) -> Bytes:
     """`[height, width, colours]`, upright and at the size that the tower wants."""
-    try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-    except ImportError as error:
-        remedy = "run `pip install 'speechenc[images]'`"
-        raise UsageError(f"{path}: reading images needs pillow; {remedy}") from error
+    require_extra("images", f"{path}: reading images")
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
     too_large = Image.DecompressionBombWarning, Image.DecompressionBombError
     try:
         # Its other warnings are about metadata and transparency, which go unused.

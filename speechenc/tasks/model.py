@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar, Unpack, get_args
+from typing import Self, TypeVar, Unpack, get_args
 
 import numpy as np
 
@@ -35,6 +35,15 @@ _Text = TypeVar("_Text", bound=Transcript)
 _ENGLISH_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
 
 _log = logging.getLogger("speechenc")
+
+
+class TranscribeOptions(AudioOptions, total=False):
+    language: str | None
+    translate: bool
+    prompt: str | None
+    beam: int
+    words: bool
+    aligner: Name | None
 
 
 class Model:
@@ -110,11 +119,8 @@ class Model:
             raise cannot_serve(self.name, command, "it has no CTC head")
         return decoded(self._frames(audio, Selection(("ctc",), False), **options), alphabet)
 
-    def transcribe(self, audio: Audio, **options: Any) -> Transcript:
-        """Text from the model's decoder or, if it has none, its CTC head.
-
-        It takes the options of `transcribe_stream`.
-        """
+    def transcribe(self, audio: Audio, **options: Unpack[TranscribeOptions]) -> Transcript:
+        """Text from the model's decoder or, if it has none, its CTC head."""
         return Transcript.join(self.transcribe_stream(audio, **options))
 
     def transcribe_stream(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import NamedTuple
 
+from speechenc.engines.kernels.code import Code, Lanes, Pointer
 from speechenc.engines.kernels.functions import LOG2_E, exp2
 from speechenc.engines.kernels.layout import Layout, divide_up, layout_for, round_up
 from speechenc.engines.kernels.packing import (
@@ -20,7 +21,7 @@ from speechenc.engines.kernels.packing import (
 )
 from speechenc.engines.kernels.processors import Precision, Processor
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
-from speechenc.engines.kernels.vectors import F32, I8, Code, Index, Lanes, Pointer, Value, fold_each
+from speechenc.engines.kernels.values import F32, I8, Index, Value, fold_each
 
 KEYS = 64
 """Of one block."""

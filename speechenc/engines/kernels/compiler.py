@@ -19,19 +19,9 @@ import llvmlite
 import numpy as np
 from llvmlite import binding, ir
 
+from speechenc.engines.kernels.code import Code, Pointer
 from speechenc.engines.kernels.processors import Processor
-from speechenc.engines.kernels.vectors import (
-    ADDRESS,
-    F16,
-    F32,
-    F64,
-    I8,
-    I32,
-    I64,
-    Code,
-    Pointer,
-    Value,
-)
+from speechenc.engines.kernels.values import ADDRESS, F16, F32, F64, I8, I32, I64, Value
 from speechenc.engines.native import Node, ggml
 from speechenc.files import cache_folder, cached, digest
 

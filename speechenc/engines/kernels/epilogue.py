@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from speechenc.engines.kernels.code import Code, Lanes, Pointer
 from speechenc.engines.kernels.functions import activate
 from speechenc.engines.kernels.layout import Layout
 from speechenc.engines.kernels.packing import block_lanes, store_input_blocks
-from speechenc.engines.kernels.vectors import Code, Index, Lanes, Pointer, Value
+from speechenc.engines.kernels.values import Index, Value
 from speechenc.engines.tensor import Activation
 
 Compute = Callable[[Value, Lanes], Value]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numpy import exp2 as exact_exp2
 from numpy import polynomial
 
-from speechenc.engines.kernels.vectors import F32, I32, Value
+from speechenc.engines.kernels.values import F32, I32, Value
 from speechenc.engines.tensor import Activation
 
 LOG2_E = math.log2(math.e)

@@ -14,7 +14,7 @@ from functools import cache
 from typing import TypeVar
 
 from speechenc.engines.kernels.processors import Arithmetic, Precision, Processor
-from speechenc.engines.kernels.vectors import Value
+from speechenc.engines.kernels.values import Value
 
 BLOCK_MULTIPLE = 8
 MIDDLE_LEVEL = 8

@@ -1,6 +1,7 @@
 """Kernels: rounding each column to a level, and summing the table rows that the levels pick."""
 
-from speechenc.engines.kernels.vectors import F32, I32, I64, Code, Pointer, Value, Variable
+from speechenc.engines.kernels.code import Code, Pointer, Variable
+from speechenc.engines.kernels.values import F32, I32, I64, Value
 from speechenc.engines.weights import STRIP
 
 

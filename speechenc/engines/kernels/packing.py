@@ -4,19 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from speechenc.engines.kernels.code import Code, Lanes, Pointer, Variable
 from speechenc.engines.kernels.functions import ROUNDER
 from speechenc.engines.kernels.layout import Layout, divide_up
-from speechenc.engines.kernels.vectors import (
+from speechenc.engines.kernels.values import (
     F32,
     I32,
     TYPE_OF_SIZE,
-    Code,
     Index,
-    Lanes,
     Operand,
-    Pointer,
     Value,
-    Variable,
     fold_each,
 )
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from speechenc.engines.kernels.code import CACHE_LINE, Code, Lanes, Pointer
 from speechenc.engines.kernels.epilogue import Epilogue
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
-from speechenc.engines.kernels.vectors import CACHE_LINE, F32, Code, Lanes, Pointer, Value
+from speechenc.engines.kernels.values import F32, Value
 
 MOST_ROWS = 96
 """Of one task. Its inputs stay in the second-level cache while the weights stream past."""

@@ -7,8 +7,9 @@ runs over from a key into its value, where the query is zero, and from a value i
 from functools import reduce
 
 from speechenc.engines.kernels.attention import NEVER
+from speechenc.engines.kernels.code import Code, Lanes, Pointer, Variable
 from speechenc.engines.kernels.functions import LOG2_E, exp2
-from speechenc.engines.kernels.vectors import F32, Code, Lanes, Pointer, Value, Variable, fold_each
+from speechenc.engines.kernels.values import F32, Value, fold_each
 
 _ENTRIES_AHEAD = 32
 

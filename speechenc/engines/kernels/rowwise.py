@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from speechenc.engines.kernels.code import Code, Lanes, Pointer, Variable
 from speechenc.engines.kernels.epilogue import Epilogue
 from speechenc.engines.kernels.functions import LOG2_E, exp2
 from speechenc.engines.kernels.layout import divide_up
-from speechenc.engines.kernels.vectors import F32, F64, Code, Index, Lanes, Pointer, Value, Variable
+from speechenc.engines.kernels.values import F32, F64, Index, Value
 
 
 def _row_sum(code: Code, width: Value, term: Callable[[Lanes], Value]) -> Value:

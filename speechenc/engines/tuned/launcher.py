@@ -14,12 +14,12 @@ import numpy as np
 from speechenc.arrays import Indices
 from speechenc.engines.graph import Graph
 from speechenc.engines.kernels import product, rowwise
+from speechenc.engines.kernels.code import CACHE_LINE
 from speechenc.engines.kernels.compiler import Call, Kernel, Rows
 from speechenc.engines.kernels.epilogue import Effect, Epilogue, Target
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.processors import Processor
 from speechenc.engines.kernels.tile import TILE_ROWS
-from speechenc.engines.kernels.vectors import CACHE_LINE
 from speechenc.engines.native import Node
 from speechenc.engines.tensor import Activation, Segments, Tensor
 
