@@ -43,6 +43,17 @@ def _weights_at(layout: Layout, block: Pointer, first: Value, offset: int, colum
     return vector.to(TYPE_OF_SIZE[arithmetic.input_bytes])
 
 
+def _scale_and_base(layout: Layout, block: Pointer, column: int) -> tuple[Value, Value | None]:
+    """Of a vector of columns. Only weights of 4 bits have a base, which is what 0 stands for."""
+    trailer, lanes = block + layout.weight_values_bytes, block.address.code.lanes
+    if not layout.arithmetic.nibbles:
+        return (trailer.of(F32) + column).load(lanes), None
+    scale, middle = (
+        (trailer.of(F16) + (n + column)).load(lanes).to(F32) for n in (0, layout.panel)
+    )
+    return scale, scale.fma(-MIDDLE_LEVEL, middle)
+
+
 def multiply_block(
     code: Code,
     layout: Layout,
@@ -79,16 +90,10 @@ def multiply_block(
                 for total, vector in zip(row_totals, vectors, strict=True):
                     total.value = _multiply_add(arithmetic, total.value, vector, word)
 
-    factors = (weights + layout.weight_values_bytes).of(F16 if arithmetic.nibbles else F32)
-    scales = [(factors + column).load(lanes).to(F32) for column in columns]
-    if arithmetic.nibbles:
-        middles = [(factors + (layout.panel + column)).load(lanes).to(F32) for column in columns]
-        bases = [
-            each.fma(-MIDDLE_LEVEL, middle) for each, middle in zip(scales, middles, strict=True)
-        ]
+    factors = [_scale_and_base(layout, weights, column) for column in columns]
     for number, (trailer, row_totals) in enumerate(zip(trailers, totals, strict=True)):
         row_scale, row_sum = trailer.of(F32)[0], trailer.of(F32)[1]
-        for index, (column, total) in enumerate(zip(columns, row_totals, strict=True)):
-            target, term = sums.row(number) + column, total.value.to(F32) * scales[index]
-            term = bases[index].fma(row_sum, term) if arithmetic.nibbles else term
+        for column, (scale, base), total in zip(columns, factors, row_totals, strict=True):
+            target, term = sums.row(number) + column, total.value.to(F32) * scale
+            term = term if base is None else base.fma(row_sum, term)
             target.store(term * row_scale if overwrite else term.fma(row_scale, target.load(lanes)))
