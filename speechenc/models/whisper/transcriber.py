@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,6 +28,10 @@ _LEAST_MEAN_SCORE, _MOST_COMPRESSION, _NO_SPEECH = -1.0, 2.4, 0.6
 _ATTENTION_LEAD = 0.06
 """Seconds. Attention turns to a word while a CTC model still hears the last letter of the one
 before; this much later lies the middle of the gap between them."""
+
+
+def _ends_silently(text: str) -> bool:
+    return not text or unicodedata.category(text[-1])[0] in "PZ"
 
 
 class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
@@ -135,19 +140,22 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
     ) -> Reading:
         tokens, decode = hypothesis.tokens, self.tokenizer.decode
         stretches = list(self._timestamps.stretches(tokens, clip.seconds))
+        stopped_at = self._timestamps.left_open_at(tokens)
         segments = [
             Segment(s.start, s.end, decode(tokens[n] for n in s.places).strip()) for s in stretches
         ]
         if wishes.words and segments:
             text = [tokens[place] for stretch in stretches for place in stretch.places]
-            times = iter(self._token_times(streams, source, clip, self._task(clip, wishes), text))
+            # What follows a stop is read anew, so none of these words may reach into it.
+            read = replace(clip, seconds=min(clip.seconds, stopped_at or math.inf))
+            times = iter(self._token_times(streams, source, read, self._task(clip, wishes), text))
             for number, stretch in enumerate(stretches):
                 words = self._words(hypothesis, stretch, list(islice(times, len(stretch.places))))
                 segments[number] = replace(segments[number], words=words)
         return Reading(
             tuple(segment for segment in segments if segment.text),
             is_sound=not self._repeats_itself(hypothesis),
-            stopped_at=self._timestamps.left_open_at(tokens),
+            stopped_at=stopped_at,
         )
 
     def _token_times(
@@ -183,9 +191,7 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
         for (text, count), stop in zip(written, accumulate(n for _, n in written), strict=True):
             places = range(stop - count, stop)
             # Punctuation takes the pause that follows a word, which is no part of it.
-            spoken = [
-                n for n in places if any(map(str.isalnum, self.tokenizer.token(tokens[n])[-1:]))
-            ]
+            spoken = [n for n in places if not _ends_silently(self.tokenizer.decode([tokens[n]]))]
             start, end = times[places[0]][0], times[(spoken or places)[-1]][1]
             chance = round(statistics.fmean(chances[stop - count : stop]), 4)
             words.append(Word(text, start, end, chance))
