@@ -13,7 +13,7 @@ from speechenc.errors import AudioError
 from speechenc.models import alignment
 from speechenc.models.alignment import Chain, best_path
 from speechenc.models.ctc import Alphabet, Word
-from speechenc.tasks.alignment import align_words, read_transcript, segments_of
+from speechenc.tasks.alignment import align_words, read_transcript, segments_of, timed_segments
 from speechenc.tasks.ctc import decoded
 from speechenc.tasks.frames import Step
 from speechenc.tasks.results import Embeddings
@@ -150,22 +150,37 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("speech", "text", "cause"), FAULTS, ids=range(len(FAULTS)))
-def test_faults_are_refused_unless_the_check_is_off(speech, text, cause):
+def test_faults_are_refused_unless_a_decoder_heard_the_text(speech, text, cause):
     with pytest.raises(AudioError, match=f"^talk: .*{cause}"):
         align_words(heard(speech), text, name="talk")
-    assert [word.word for word in align_words(heard(speech), text, check=False)] == text.split()
+    assert [word.word for word in align_words(heard(speech), text, was_heard=True)] == text.split()
 
 
 @given(
     st.text("AB _", min_size=1, max_size=60),
     st.lists(st.sampled_from(["a", "Ab,", "b-a", "baa.", "7", "—", "日本", "«", "Z"]), max_size=20),
 )
-def test_unchecked_words_are_all_there_in_order_and_within_the_audio(speech, written):
-    words = align_words(heard(speech), " ".join(written), check=False)
+def test_a_decoders_words_are_all_there_in_order_and_within_the_audio(speech, written):
+    words = align_words(heard(speech), " ".join(written), was_heard=True)
     assert [word.word for word in words] == written
     times = [0, *(time for word in words for time in (word.start, word.end)), len(speech) / 25]
     assert times == sorted(times)
     assert [word for segment in segments_of(words) for word in segment.words] == words
+
+
+@pytest.mark.parametrize(
+    ("speech", "text", "words", "segments"),
+    [
+        ("DA OH EM NET", "Да, нет.", {"Да,": 0, "нет.": 3}, ["Да, нет."]),
+        ("NI HAO OH OK", "你好。OK", {"你": 0, "好。": 1, "OK": 3}, ["你好。", "OK"]),
+    ],
+)
+def test_a_decoders_text_is_timed_in_any_script(speech, text, words, segments):
+    timed = list(timed_segments(heard(speech), text))
+    found = [word for segment in timed for word in segment.words]
+    assert [word.word for word in found] == list(words)
+    assert spans(found) == [places(speech)[number] for number in words.values()]
+    assert [segment.text for segment in timed] == segments
 
 
 def test_segments_end_at_sentences_and_pauses_and_before_they_grow_long():

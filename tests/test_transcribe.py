@@ -39,23 +39,16 @@ def test_speech_that_gives_no_text_warns(cli, checkpoint, small_gguf, command):
     assert "warning" not in cli(command, SAMPLE, "-m", small_gguf).err
 
 
-@pytest.mark.parametrize(
-    ("text", "language", "warning"),
-    [("", "de", "no words"), ("a cab", "de", "an English model"), ("a cab", "en", None)],
-)
-def test_what_a_decoder_warns_of(
-    moonshine, small_gguf, monkeypatch, caplog, text, language, warning
-):
-    def read(_, clips, wishes):
-        clips[0].recording.language = language
-        return [Reading((Segment(0, 1, text),) if text else ())]
-
-    monkeypatch.setattr(MoonshineTranscriber, "read", read)
+@pytest.mark.parametrize("text", ["", "a cab", "你好。再见"])
+def test_a_decoder_warns_only_of_no_text(moonshine, small_gguf, monkeypatch, caplog, text):
+    reading = Reading((Segment(0, 1, text),) if text else ())
+    monkeypatch.setattr(MoonshineTranscriber, "read", lambda *_: [reading])
     monkeypatch.setattr("speechenc.tasks.model._ENGLISH_ALIGNER", small_gguf)
     with speechenc.load(moonshine) as model:
-        assert model.transcribe(SAMPLE, words=True).text == text
+        words = model.transcribe(SAMPLE, words=True).words
+    assert "".join(word.word for word in words) == text.replace(" ", "")
     warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
-    assert [warning in message for message in warnings] == [True] * bool(warning)
+    assert ["no words" in message for message in warnings] == [True] * (not text)
 
 
 def test_a_model_with_only_a_ctc_head_says_that_it_uses_it(cli, small_gguf):

@@ -24,6 +24,8 @@ _INSIDE_COST = 0.05
 _MISHEARD_COST = 6.0
 """Beyond this a cost hardly grows: a sure model is still wrong at times."""
 _EXIT_COST, _LEFT_OUT_COST = 30.0, 0.125
+_LEFT_OUT_COST_IF_HEARD = 2.0
+"""A decoder's text is spoken, however poorly a model of another language hears it."""
 
 _SPOKEN_SIGNS = "%&@#§"
 _PART_BREAK = re.compile(r"[-/_,\u2010-\u2015\u2026\u3001\u3002\uff0c]|\.\.")
@@ -62,7 +64,8 @@ def spoken_length(word: str) -> int:
 class Spelling:
     """Numerals and words outside the alphabet get no labels: the wildcard takes their sound."""
 
-    def __init__(self, words: Sequence[str], alphabet: Alphabet) -> None:
+    def __init__(self, words: Sequence[str], alphabet: Alphabet, was_heard: bool = False) -> None:
+        """Words that a decoder has heard are romanised where the alphabet lacks their letters."""
         self._symbols: dict[str, list[int]] = defaultdict(list)
         for number in range(len(alphabet.symbols)):
             symbol = alphabet.spelling(number)
@@ -71,7 +74,8 @@ class Spelling:
         self._letters: dict[str, int] = {}
         self.foreign_letters = 0
         """How many letters are in words that the alphabet cannot spell."""
-        parts = [(n, part) for n, word in enumerate(words) for part in self._parts(word)]
+        spelled = map(self._romanised, words) if was_heard else words
+        parts = [(n, part) for n, word in enumerate(spelled) for part in self._parts(word)]
         states = [(_WILDCARD, 0, -1), (_BETWEEN, 0, -1)]  # Column, leap, owner.
 
         def add(column: int, blanks: list[int], owner: int = -1) -> None:
@@ -97,9 +101,18 @@ class Spelling:
         is_due = [any(map(spoken_length, words[before + 1 : after])) for before, after in gaps]
         costs = np.zeros(len(columns), np.float32)
         costs[columns == _WILDCARD] = np.where(is_due, 0, _WILDCARD_ENTRY_COST)
-        self.chain = Chain(columns, leaps, costs, 2, exits, _EXIT_COST, _LEFT_OUT_COST)
+        left_out = _LEFT_OUT_COST_IF_HEARD if was_heard else _LEFT_OUT_COST
+        self.chain = Chain(columns, leaps, costs, 2, exits, _EXIT_COST, left_out)
         self.owners: Indices = owners
         """For each state of the chain, the word that it is a letter of, or -1."""
+
+    def _romanised(self, word: str) -> str:
+        from anyascii import anyascii
+
+        return "".join(
+            anyascii(each) if _is_letter(each) and _folded(each) not in self._symbols else each
+            for each in unicodedata.normalize("NFC", word)
+        )
 
     def _parts(self, word: str) -> list[list[str]]:
         """The letters of each part, such as the two of `well-known`."""

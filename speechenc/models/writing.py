@@ -1,6 +1,7 @@
 """Where written words, clauses and sentences end, also in scripts without spaces."""
 
 import re
+from itertools import pairwise
 from unicodedata import category
 
 _UNSPACED = re.compile(
@@ -31,6 +32,11 @@ def opens(character: str) -> bool:
 def may_part(before: str, after: str) -> bool:
     """Whether a word may end between two characters that have no space between them."""
     return bool(_UNSPACED.search(before + after)) and not closes(after) and not opens(before)
+
+
+def words_of(text: str) -> list[str]:
+    """What lies between spaces or, in a script without them, each character with its marks."""
+    return "".join(" " * may_part(*pair) + pair[1] for pair in pairwise(f" {text}")).split()
 
 
 def is_unspaced(text: str) -> bool:

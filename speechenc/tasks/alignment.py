@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from speechenc.models.alignment import AHEAD, best_path
 from speechenc.models.ctc import Alphabet, Word
 from speechenc.models.placing import overlapping, place_words
 from speechenc.models.spelling import Spelling, spoken_length
-from speechenc.models.writing import ends_sentence, opens
+from speechenc.models.writing import ends_sentence, opens, words_of
 from speechenc.tasks.ctc import must_part, segment_of
 from speechenc.tasks.results import CtcTranscript, Segment
 
@@ -63,19 +64,19 @@ class _Recording:
 
 
 def align_words(
-    pieces: Iterable[CtcTranscript], text: str, check: bool = True, name: str = "audio"
+    pieces: Iterable[CtcTranscript], text: str, was_heard: bool = False, name: str = "audio"
 ) -> list[Word]:
     """Every whitespace-separated word of `text`, in order, as it is spelled there.
 
-    A word that is timed from its neighbours has probability 0. With `check` off, text that is too
-    long or is not what is said gets such times instead of an error, which calls the audio `name`.
+    A word that is timed from its neighbours has probability 0. Text that is too long, or is not
+    what is said, gets such times if a decoder has heard it. Else the error calls the audio `name`.
     """
     written, stream, recording = text.split(), iter(pieces), _Recording()
-    if check and not any(map(spoken_length, written)):
+    if not was_heard and not any(map(spoken_length, written)):
         raise AudioError(f"{name}: its transcript has no words")
     first = next(stream)
-    spelling = Spelling(written, Alphabet(first.symbols, first.blank))
-    if check and spelling.foreign_letters > (spelling.owners >= 0).sum():
+    spelling = Spelling(written, Alphabet(first.symbols, first.blank), was_heard)
+    if not was_heard and spelling.foreign_letters > (spelling.owners >= 0).sum():
         raise AudioError(
             f"{name}: the model's alphabet cannot spell most of the transcript; "
             "use a CTC model for its language"
@@ -83,13 +84,23 @@ def align_words(
     frames = recording.note(chain([first], stream))
     states, scores = best_path(map(spelling.scores, frames), spelling.chain)
     chances = np.exp(scores + np.concatenate(recording.peaks))
-    if check and (fault := _fault(written, spelling, states, scores, recording)):
+    if not was_heard and (fault := _fault(written, spelling, states, scores, recording)):
         raise AudioError(f"{name}: {fault}; check that the two belong together")
     times = np.concatenate(recording.times)
     found = _found_words(written, spelling.owners[states], times, chances, recording.duration)
     start = float(times[0]) if len(times) else 0.0
     span = round(start, 3), round(start + recording.duration, 3)
     return place_words(written, found, recording.heard, span)
+
+
+def timed_segments(pieces: Iterable[CtcTranscript], text: str) -> Iterator[Segment]:
+    """A decoder's text in segments with word times, and spaced as it was."""
+    stop = 0
+    for segment in segments_of(align_words(pieces, " ".join(words_of(text)), was_heard=True)):
+        start = stop
+        for word in segment.words:
+            stop = text.index(word.word, stop) + len(word.word)
+        yield replace(segment, text=text[start:stop].strip())
 
 
 def _fault(

@@ -141,14 +141,10 @@ class Model:
             if wishes.language or wishes.translate or wishes.prompt or beam > 1 or aligner:
                 raise UsageError(f"{self.name} has no decoder, and its CTC head takes no options")
             return self.ctc_stream(audio, **options)
+        timer = None
         if wishes.words and (aligner is not None or not transcription.times_words):
-            timer = self._aligner(aligner)
-            pieces = transcription(audio, replace(wishes, words=False), timer, **options)
-            if not aligner and not self.network.encoder.alphabet:
-                pieces = _warning_unless_english(pieces, audio)
-        else:
-            pieces = transcription(audio, wishes, None, **options)
-        return _warning_if_empty(pieces, audio)
+            timer, wishes = self._aligner(aligner), replace(wishes, words=False)
+        return _warning_if_empty(transcription(audio, wishes, timer, **options), audio)
 
     @cached_property
     def _transcription(self) -> Transcription | None:
@@ -247,13 +243,3 @@ def _warning_if_empty(pieces: Iterator[_Text], audio: Audio) -> Iterator[_Text]:
     if is_empty:
         remedy = "if it holds speech, try another model or a larger weight type"
         _log.warning("%s: no words were recognised; %s", name_of(audio), remedy)
-
-
-def _warning_unless_english(pieces: Iterator[Transcript], audio: Audio) -> Iterator[Transcript]:
-    language = None
-    for piece in pieces:
-        language = piece.language if piece.segments else language
-        yield piece
-    if language not in (None, "en"):
-        remedy = f"give --aligner a CTC model for {language!r}"
-        _log.warning("%s: an English model timed these words; %s", name_of(audio), remedy)

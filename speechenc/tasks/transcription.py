@@ -24,7 +24,7 @@ from speechenc.errors import AudioError, UsageError
 from speechenc.models.family import Grid
 from speechenc.models.registry import Network, blaming
 from speechenc.models.transcriber import Recording, Segment, Wishes
-from speechenc.tasks.alignment import align_words, segments_of
+from speechenc.tasks.alignment import align_words, segments_of, timed_segments
 from speechenc.tasks.frames import AudioOptions, FramePipeline, Step, split_options
 from speechenc.tasks.packing import Packer
 from speechenc.tasks.pairs import DecoderFile
@@ -144,8 +144,8 @@ def _with_words(part: Part, segments: tuple[Segment, ...], aligner: Aligner) -> 
     """Time the words of a decoder that cannot, with a CTC model."""
     # No CTC model takes a part of a few milliseconds.
     samples = np.pad(part.samples, (0, max(0, SAMPLE_RATE // 10 - len(part.samples))))
-    words = align_words(aligner(samples), " ".join(each.text for each in segments), check=False)
-    return tuple(segment.later_by(part.start) for segment in segments_of(words))
+    timed = timed_segments(aligner(samples), " ".join(each.text for each in segments))
+    return tuple(segment.later_by(part.start) for segment in timed)
 
 
 def load_transcription(

@@ -14,6 +14,8 @@ import webvtt
 import speechenc
 from reference import load_reference
 from reference.corpus import data_folder, read, stored_rate, trained, transcripts, word_error_rate
+from speechenc.models.search import Hypothesis
+from speechenc.models.whisper.transcriber import WhisperTranscriber
 from tests.helpers import COMMAND, in_subprocess
 
 OTHER = data_folder() / "speech/other"
@@ -106,6 +108,42 @@ def test_whispers_word_starts_agree_with_alignment():
         aligned = aligner.align(samples, result.text, sample_rate=16000)
         gaps += [a.start - b.start for a, b in zip(result.words, aligned.words, strict=True)]
     assert np.mean(np.abs(gaps) <= 0.2 + 1e-9) >= 0.9
+
+
+def test_the_english_aligner_times_other_languages_as_whisper_does():
+    def starts_by_character(samples, **options):
+        words = transcribe("whisper-base", samples, language=None, **options).words
+        firsts = np.cumsum([0, *(len(word.word) for word in words)])
+        return {first: word.start for first, word in zip(firsts, words, strict=False)}
+
+    gaps = []
+    for samples in map(read, OTHER.glob("fleurs-*")):
+        aligned = starts_by_character(samples, aligner="wav2vec2-base-960h:q8_0")
+        own = starts_by_character(samples, words=True)
+        gaps += [start - aligned.get(first, np.inf) for first, start in own.items()]
+    assert np.mean(np.abs(gaps) <= 0.3) >= 0.9
+
+
+def test_whispers_words_end_where_its_reading_stops(monkeypatch):
+    def stopping_at_one_second(self, *_):
+        zero = self.config.no_timestamps_token + 1
+        tokens = (zero, *self.tokenizer.encode(" my fellow Americans"), zero + 50, zero + 50)
+        return [Hypothesis(tokens, (0.0,) * len(tokens), ending="end")]
+
+    monkeypatch.setattr(WhisperTranscriber, "_with_fallback", stopping_at_one_second)
+    words = transcribe("whisper-tiny", JFK[: 3 * 16000], words=True).words
+    times = [time for word in words for time in (word.start, word.end)]
+    assert len(words) == 9
+    assert times == sorted(times)
+
+
+def test_a_japanese_full_stop_takes_no_pause():
+    samples = read(OTHER / "fleurs-ja-1837.wav")
+    paused = np.concatenate([samples, np.zeros(5 * 16000, np.float32)])
+    last = transcribe("whisper-base", paused, language="ja", words=True).words[-1]
+    heard = model_of("wav2vec2-base-960h").ctc(paused, sample_rate=16000).words[-1]
+    assert last.word.endswith("。")
+    assert last.end == pytest.approx(heard.end, abs=0.5)
 
 
 @pytest.mark.parametrize("model", ["whisper-base:q8_0", trained("moonshine-tiny")])

@@ -10,7 +10,7 @@ from speechenc.engines.devices import devices
 from speechenc.engines.engine import thread_counts
 from speechenc.errors import UsageError
 from speechenc.tasks.choices import WEIGHT_TYPES
-from speechenc.tasks.naming import parse_name
+from speechenc.tasks.naming import parse_name, unknown_type
 
 _MOST_VALUES = 1000
 _RANGE = re.compile(r"(\d{1,9})-(\d{1,9})(?:([+*])(\d{1,9}))?", re.ASCII)
@@ -73,7 +73,7 @@ def _thread_settings(options: Sequence[str]) -> list[dict[str, int]]:
 def _typed(models: Sequence[str], types: Sequence[str]) -> list[tuple[str, str | None]]:
     kinds = [kind.lower() for kind in items(types)]
     for kind in set(kinds) - set(WEIGHT_TYPES):
-        raise UsageError(f"unknown weight type {kind!r}; choose from: {', '.join(WEIGHT_TYPES)}")
+        raise UsageError(unknown_type(kind))
     found: list[tuple[str, str | None]] = []
     for name in items(models):
         _, own = parse_name(name)
