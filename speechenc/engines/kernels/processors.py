@@ -74,12 +74,12 @@ class Processor:
         return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
 
     def mixing(self, precision: Precision) -> Arithmetic:
-        """For attention's weights times its values."""
-        arithmetic = self.arithmetic(precision)
-        if arithmetic.weight_offset:
-            return replace(arithmetic, weight_offset=0, unsigned_inputs=True)
-        is_widened = arithmetic.weight_bytes < arithmetic.input_bytes
-        return self.bits_16 if is_widened else arithmetic
+        """For attention's weights times its values. A signed byte is too coarse for the weights."""
+        if precision is not Precision.BITS_8:
+            return self.arithmetic(precision)
+        if self.bits_8.weight_offset:
+            return replace(self.bits_8, weight_offset=0, unsigned_inputs=True)
+        return self.bits_16
 
     @property
     def llvm_features(self) -> str:
