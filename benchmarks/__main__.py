@@ -42,11 +42,11 @@ def _options():
     add = parser.add_argument
     add("suites", nargs="*", default=list(SUITES), help=f"of: {', '.join(SUITES)}")
     add("--models", nargs="+", default=MODELS)
-    add("--bulk", nargs="*", default=MODELS[:5], help="models that get 10 min and 100 files")
+    add("--bulk", nargs="*", default=MODELS, help="models that get 10 min and 100 files")
     add("--seconds", nargs="+", type=float, default=[1, 5, races.USUAL_SECONDS, 35])
     add("--threads", nargs="+", type=int, default=[2, 1], help="the first is the usual count")
     add("--decoders", nargs="+", default=["q8_0", "q4_k"], help="the language models' types")
-    add("--budget", type=float, default=5, help="seconds after which a case starts no new round")
+    add("--budget", type=float, default=4, help="seconds after which a case starts no new round")
     add("--rounds", type=int, default=3, help="the least for the usual length and threads")
     add("--only", default="", help="a pattern that contenders must match")
     add("--folder", type=Path, default=Path("build/benchmarks"))
