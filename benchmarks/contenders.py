@@ -171,9 +171,8 @@ def pytorch(kind, setup):
 
     @torch.inference_mode()
     def encode(job):
-        for piece in job.pieces:
-            output = reference(reference.features(piece).to(dtype))
-        return output.reshape(-1, output.shape[-1]).float().numpy()
+        *_, output = [reference(reference.features(each).to(dtype)).float() for each in job.pieces]
+        return output.reshape(-1, output.shape[-1]).numpy()
 
     return encode
 
@@ -219,8 +218,8 @@ def onnx_runtime(kind, setup):
     session = onnxruntime.InferenceSession(path, options)
 
     def encode(job):
-        for piece in job.pieces:
-            output = session.run(None, {"x": reference.features(piece).numpy()})[0]
+        feeds = ({"x": reference.features(piece).numpy()} for piece in job.pieces)
+        *_, output = [session.run(None, feed)[0] for feed in feeds]
         return output.reshape(-1, output.shape[-1])
 
     return encode
@@ -281,8 +280,10 @@ CONTENDERS = {
 
 
 def runs(contender, model):
-    """Whether a tool can run that model at all."""
+    """Whether a tool can run that model here."""
     tool = contender.split()[0]
+    if model.startswith("w2v-bert") and contender in ("onnxruntime f32", "speechenc bf16"):
+        return False  # With these, 24 GB would not hold the others' weights.
     if tool == "transcribe.cpp":
         return model.startswith(("moonshine", "whisper", "granite", "qwen3"))
     if tool == "onnxruntime":

@@ -61,7 +61,8 @@ def _race(racers, contenders, setup, case, new_job, budget, least=1):
 def _clips(racers, contenders, setup, jobs, options):
     for threads in options.threads:
         setup, is_usual = replace(setup, threads=threads), threads == options.threads[0]
-        # The longest clip grows everyone's buffers, once.
+        # The longest clip grows everyone's buffers, once, and the shortest has kernels of its own.
+        racers.warm(contenders, setup, jobs.clip(min(options.seconds), 0))
         racers.warm(contenders, setup, jobs.clip(1.05 * max(options.seconds) if is_usual else 2, 0))
         for seconds in options.seconds:
             case, new_job = f"{seconds:g} s", partial(jobs.clip, seconds)
