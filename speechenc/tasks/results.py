@@ -1,7 +1,8 @@
 """What the tasks return. A long recording comes as a stream of these, which `join` adds up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,16 @@ from speechenc.arrays import Floats, Seconds
 from speechenc.models.ctc import Word
 from speechenc.models.family import Layer
 from speechenc.models.transcriber import Segment as Segment
+
+
+def _appended(arrays: Iterator[NDArray[Any]]) -> NDArray[Any]:
+    """One array that grows in place, where `concatenate` would hold all the values twice."""
+    whole = next(arrays).copy()
+    for array in arrays:
+        start = len(whole)
+        whole.resize((start + len(array), *array.shape[1:]), refcheck=False)
+        whole[start:] = array
+    return whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,14 +49,21 @@ class Embeddings(Result):
 
     @classmethod
     def join(cls, pieces: Iterable[Self]) -> Self:
-        first, *others = parts = list(pieces)
-        if not others:
+        first = next(rest := iter(pieces))
+        if (second := next(rest, None)) is None:
             return first
+        times, durations = [], []
+
+        def values() -> Iterator[NDArray[Any]]:
+            for piece in chain([first, second], rest):
+                times.append(piece.times)
+                durations.append(piece.duration)
+                yield piece.embeddings
+
+        is_stacked = first.embeddings.ndim == 3
+        whole = np.concatenate(list(values()), 1) if is_stacked else _appended(values())
         return replace(
-            first,
-            embeddings=np.concatenate([part.embeddings for part in parts], axis=-2),
-            times=np.concatenate([part.times for part in parts]),
-            duration=sum(part.duration for part in parts),
+            first, embeddings=whole, times=np.concatenate(times), duration=sum(durations)
         )
 
 
