@@ -1,6 +1,5 @@
 """Subtitles, as two independent parsers read them."""
 
-import html
 import io
 import re
 import unicodedata
@@ -44,8 +43,8 @@ def parsed(segments, *limits):
     for subtitle, caption in zip(subtitles, captions, strict=True):
         times = [subtitle.start, subtitle.end]
         assert times == [srt.srt_timestamp_to_timedelta(t) for t in (caption.start, caption.end)]
-        assert subtitle.content.replace(JOINER, "") == html.unescape(caption.text)
-        cues.append((*(t.total_seconds() for t in times), html.unescape(caption.text).split("\n")))
+        assert subtitle.content.replace(JOINER, "") == caption.text
+        cues.append((*(t.total_seconds() for t in times), caption.text.split("\n")))
     return cues
 
 
