@@ -13,18 +13,8 @@ from statistics import median
 
 import speechenc
 from benchmarks import commands, limits, races
-from benchmarks.materials import prepare
+from benchmarks.materials import MODELS, prepare
 
-MODELS = [
-    "moonshine-tiny",
-    "wav2vec2-base-960h",
-    "whisper-base",
-    "qwen3-asr-0.6b",
-    "inkling",
-    "granite-speech-4.1-2b",
-    "w2v-bert-2.0",
-    "seamless-m4t-medium",
-]
 SUITES = {
     "encode": races.encode,
     "one-length": races.one_length,

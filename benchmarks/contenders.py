@@ -171,6 +171,7 @@ def pytorch(kind, setup):
 
     @torch.inference_mode()
     def encode(job):
+        # Every output is kept, as ours are: for Inkling their memory is much of the time.
         *_, output = [reference(reference.features(each).to(dtype)).float() for each in job.pieces]
         return output.reshape(-1, output.shape[-1]).numpy()
 

@@ -17,6 +17,17 @@ from speechenc.store.containers import read_model
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
 from speechenc.store.vocabulary import TOKENS
 
+MODELS = {
+    "moonshine-tiny": "Moonshine tiny",
+    "wav2vec2-base-960h": "wav2vec2 base",
+    "whisper-base": "Whisper base",
+    "qwen3-asr-0.6b": "Qwen3-ASR 0.6B",
+    "inkling": "Inkling",
+    "granite-speech-4.1-2b": "Granite 4.1",
+    "w2v-bert-2.0": "w2v-BERT 2.0",
+    "seamless-m4t-medium": "SeamlessM4T medium",
+}
+"""With what the report calls each."""
 SPREAD = 0.05
 _TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert")
 

@@ -12,17 +12,9 @@ import sys
 from pathlib import Path
 from statistics import median
 
+from benchmarks.materials import MODELS
+
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-NAMES = {
-    "moonshine-tiny": "Moonshine tiny",
-    "wav2vec2-base-960h": "wav2vec2 base",
-    "whisper-base": "Whisper base",
-    "qwen3-asr-0.6b": "Qwen3-ASR 0.6B",
-    "inkling": "Inkling",
-    "granite-speech-4.1-2b": "Granite 4.1",
-    "w2v-bert-2.0": "w2v-BERT 2.0",
-    "seamless-m4t-medium": "SeamlessM4T medium",
-}
 LENGTHS, BULK, USUAL = ["1 s", "5 s", "11 s", "35 s"], ["10 min", "100 files"], "11 s"
 CLIPS = [(case, threads) for threads in (2, 1) for case in LENGTHS]
 OURS, COMMAND = "speechenc q8_0", "speechenc q8_0 command"
@@ -40,7 +32,7 @@ class Records:
     def of(self, suite):
         """Each record, with its model's name."""
         found = [record for record in self._found.values() if record["suite"] == suite]
-        return [(name, r) for model, name in NAMES.items() for r in found if r["model"] == model]
+        return [(name, r) for model, name in MODELS.items() for r in found if r["model"] == model]
 
 
 def closest(record, ours=OURS, peers=ANY_PEER):
@@ -71,14 +63,14 @@ def milliseconds(record, contender):
 
 
 def by_clip(records, suite, *arguments):
-    for model, name in NAMES.items():
+    for model, name in MODELS.items():
         cells = [ratio(records(suite, model, *clip), *arguments) for clip in CLIPS]
         if any(cells):
             yield name, *cells
 
 
 def contenders(records, cell):
-    usual = [records("encode", model) for model in NAMES]
+    usual = [records("encode", model) for model in MODELS]
     for contender in records("encode", "whisper-base")["seconds"]:
         if any(cells := [cell(record, contender) for record in usual]):
             yield contender, *cells
@@ -195,13 +187,13 @@ def plot(records, path):
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes, width = figure.add_subplot(), 0.8 / len(LENGTHS)
     for number, case in enumerate(LENGTHS):
-        ratios = [closest(records("encode", model, case))[0] for model in NAMES]
-        places = [place + (number + 0.5) * width - 0.4 for place in range(len(NAMES))]
+        ratios = [closest(records("encode", model, case))[0] for model in MODELS]
+        places = [place + (number + 0.5) * width - 0.4 for place in range(len(MODELS))]
         axes.bar(places, ratios, width, label=case, color=str(0.8 - 0.2 * number))
     axes.axhline(1, color="tab:red", label="the fastest peer")
     axes.axhline(2, color="tab:green", linestyle="--", label="the aim")
     axes.set_xticks(
-        range(len(NAMES)), [name.replace(" ", "\n") for name in NAMES.values()], fontsize=9
+        range(len(MODELS)), [name.replace(" ", "\n") for name in MODELS.values()], fontsize=9
     )
     axes.set(ylabel="times as fast", title="Encoders at q8_0 on two threads, by clip length")
     axes.legend(ncols=3, frameon=False, loc="upper left")
