@@ -39,14 +39,22 @@ def test_speech_that_gives_no_text_warns(cli, checkpoint, small_gguf, command):
     assert "warning" not in cli(command, SAMPLE, "-m", small_gguf).err
 
 
-@pytest.mark.parametrize("text", ["", "a cab", "你好。再见"])
-def test_a_decoder_warns_only_of_no_text(moonshine, small_gguf, monkeypatch, caplog, text):
-    reading = Reading((Segment(0, 1, text),) if text else ())
-    monkeypatch.setattr(MoonshineTranscriber, "read", lambda *_: [reading])
+@pytest.mark.parametrize(
+    ("text", "language"), [("", "de"), ("a cab", "de"), ("a cab", "en"), ("你好。再见", "zh")]
+)
+def test_a_decoder_warns_only_of_no_text(
+    moonshine, small_gguf, monkeypatch, caplog, text, language
+):
+    def read(_, clips, wishes):
+        clips[0].recording.language = language
+        return [Reading((Segment(0, 1, text),) if text else ())]
+
+    monkeypatch.setattr(MoonshineTranscriber, "read", read)
     monkeypatch.setattr("speechenc.tasks.model._ENGLISH_ALIGNER", small_gguf)
     with speechenc.load(moonshine) as model:
-        words = model.transcribe(SAMPLE, words=True).words
-    assert "".join(word.word for word in words) == text.replace(" ", "")
+        result = model.transcribe(SAMPLE, words=True)
+    assert result.text == text.replace("。", "。 ")  # Segments are joined by a space.
+    assert "".join(word.word for word in result.words) == text.replace(" ", "")
     warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
     assert ["no words" in message for message in warnings] == [True] * (not text)
 
