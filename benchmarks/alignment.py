@@ -9,7 +9,7 @@ import numpy as np
 import speechenc
 from reference.chapters import CHAPTERS, chapters
 from reference.corpus import transcripts
-from speechenc.tasks.alignment import align_words
+from speechenc.align.forced import align_words
 
 with speechenc.load("wav2vec2-base-960h:q8_0") as model:
     once = list(model.ctc_stream(np.concatenate(chapters()[0][0]), sample_rate=16000))

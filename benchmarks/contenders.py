@@ -77,7 +77,7 @@ def speechenc(kind, setup):
 
 def speechenc_decoder(kind, streams, setup):
     import speechenc
-    from speechenc.tasks.bench.workload import decode_fixed, load_decoder
+    from speechenc.bench.workload import decode_fixed, load_decoder
 
     model = speechenc.load(setup.gguf(kind), device="cpu", threads=setup.threads)
     network, _ = load_decoder(model)

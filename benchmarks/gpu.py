@@ -65,7 +65,7 @@ def compare(name, options):
     import speechenc
 
     setup = prepare(name, options.folder / name, "encode", None)
-    samples, is_sound = voice_like(round(16000 * options.seconds)), True
+    samples, is_reliable = voice_like(round(16000 * options.seconds)), True
     expected, theirs = with_transformers(
         setup.checkpoint, options.torch_device, samples, options.rounds
     )
@@ -86,8 +86,8 @@ def compare(name, options):
 
             ours, fallbacks = measured(run, samples, options.rounds), sorted(model.engine.fallbacks)
         cosine = show(f"speechenc {kind}", *ours, ", ".join(fallbacks) or "none")
-        is_sound &= cosine > COSINE[kind] and not fallbacks
-    return is_sound
+        is_reliable &= cosine > COSINE[kind] and not fallbacks
+    return is_reliable
 
 
 def main():

@@ -13,8 +13,8 @@ from benchmarks.contenders import RATE, Job, Setup
 from reference.corpus import read, trained, transcripts
 from speechenc.audio.pauses import utterances
 from speechenc.audio.windows import windows
-from speechenc.store.containers import read_model
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
+from speechenc.store.readers import read_model
 from speechenc.store.vocabulary import TOKENS
 
 MODELS = {

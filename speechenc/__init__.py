@@ -13,19 +13,38 @@ from speechenc.errors import UsageError as UsageError
 
 __version__ = "0.1.0"
 
+_MODULES = {
+    "api": ("Model", "load"),
+    "audio.speech": ("count_channels",),
+    "corpus.run": ("run_corpus",),
+    "corpus.summary": ("Summary",),
+    "loading.description": ("describe",),
+    "loading.sources": ("convert",),
+    "results": ("CtcTranscript", "Embeddings", "Segment", "Transcript", "Word"),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
 if TYPE_CHECKING:
-    from speechenc.tasks.api import *  # noqa: F403
+    from speechenc.api import Model as Model
+    from speechenc.api import load as load
+    from speechenc.audio.speech import count_channels as count_channels
+    from speechenc.corpus.run import run_corpus as run_corpus
+    from speechenc.corpus.summary import Summary as Summary
+    from speechenc.loading.description import describe as describe
+    from speechenc.loading.sources import convert as convert
+    from speechenc.results import CtcTranscript as CtcTranscript
+    from speechenc.results import Embeddings as Embeddings
+    from speechenc.results import Segment as Segment
+    from speechenc.results import Transcript as Transcript
+    from speechenc.results import Word as Word
 else:
 
-    def _api():
-        """NumPy and ggml load on first use, so that `speechenc --help` needs neither."""
-        errors.check_system()
-        return import_module("speechenc.tasks.api")
-
     def __getattr__(name):
-        if name.startswith("_") or name not in _api().__all__:
+        """Import a public name on first use, so that `--help` needs neither NumPy nor ggml."""
+        if name not in _HOMES:
             raise AttributeError(f"module 'speechenc' has no attribute {name!r}")
-        return getattr(_api(), name)
+        errors.check_system()
+        return getattr(import_module(f"speechenc.{_HOMES[name]}"), name)
 
     def __dir__():
-        return [*globals(), *_api().__all__]
+        return [*globals(), *_HOMES]

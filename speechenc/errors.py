@@ -31,3 +31,13 @@ def check_system() -> None:
     """Pipes, file locks and memory limits are those of POSIX throughout."""
     if sys.platform == "win32":
         raise DeviceError("speechenc does not run on Windows itself; install it under WSL")
+
+
+def check_format_version(
+    path: object, found: object, known: int, error: type[SpeechencError]
+) -> None:
+    if found != known:
+        raise error(
+            f"{path}: its format is version {found!r:.20}, and this speechenc reads {known}; "
+            "upgrade speechenc"
+        )

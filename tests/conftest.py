@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from reference.checkpoints import rebuild
-from speechenc.engines.threads import default_threads
+from speechenc.engines.threads.counts import default_threads
 from tests.helpers import STORED, Outcome
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)

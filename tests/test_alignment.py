@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from speechenc.align import viterbi
+from speechenc.align.forced import align_words, read_transcript, segments_of, timed_segments
+from speechenc.align.viterbi import Chain, best_path
 from speechenc.errors import AudioError
-from speechenc.models import alignment
-from speechenc.models.alignment import Chain, best_path
-from speechenc.models.ctc import Alphabet, Word
-from speechenc.tasks.alignment import align_words, read_transcript, segments_of, timed_segments
-from speechenc.tasks.ctc import decoded
-from speechenc.tasks.frames import Step
-from speechenc.tasks.results import Embeddings
+from speechenc.pipeline.ctc_text import decoded
+from speechenc.pipeline.frames import Step
+from speechenc.results import Embeddings, Word
+from speechenc.text.alphabet import Alphabet
 
 ALPHABET = Alphabet(("<pad>", "|", "'", *ascii_uppercase), 0)
 
@@ -34,7 +34,7 @@ def ctc_chain(labels, exits=()):
 @pytest.mark.parametrize("block", [2, 256])
 @pytest.mark.parametrize("labels", [[1], [1, 2], [1, 1], [2, 1, 2], [1, 2, 2, 1]])
 def test_the_path_is_the_best_of_all_that_spell_the_labels(labels, block, monkeypatch):
-    monkeypatch.setattr(alignment, "_BLOCK", block)
+    monkeypatch.setattr(viterbi, "_BLOCK", block)
     chain, frames = ctc_chain(labels), np.arange(7)
     paths = [p for p in product(range(3), repeat=7) if [s for s, _ in groupby(p) if s] == labels]
     for scores in np.random.default_rng(0).normal(size=(20, 7, 3)).astype(np.float32):

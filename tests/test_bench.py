@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 
 import speechenc
+from speechenc.bench import isolation, rows, sweep
+from speechenc.bench.hardware import describe_machine, gpu_advice
 from speechenc.engines.engine import Engine
-from speechenc.engines.threads import default_threads
+from speechenc.engines.threads.counts import default_threads
 from speechenc.models.registry import CATALOGUE
-from speechenc.tasks.bench import isolation, rows, sweep
-from speechenc.tasks.hardware import describe_machine, gpu_advice
 from tests.helpers import SAMPLE, in_subprocess
 from tests.shallow import ONE_OF_EACH, shallow_model
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import speechenc
-from speechenc.engines.kernels.processors import usable_processors
+from speechenc.engines.kernels.instruction_sets import usable_processors
 from speechenc.models.registry import CATALOGUE
 from speechenc.store.model_file import FORMAT_VERSION
 from tests.helpers import COMMAND, SAMPLE
@@ -79,7 +79,7 @@ def test_entries_of_other_formats_are_made_again_and_older_ones_removed(
 @pytest.mark.parametrize(
     ("name", "other"),
     [
-        ("speechenc.tasks.sources.__version__", "0.0.1"),
+        ("speechenc.loading.sources.__version__", "0.0.1"),
         ("speechenc.engines.tuned.panels.version", lambda: "0" * 16),
     ],
     ids=["release", "kernels"],

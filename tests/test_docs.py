@@ -12,9 +12,9 @@ import typer
 
 import speechenc
 from reference.checkpoints import voice_like
+from speechenc.bench import isolation, rows
 from speechenc.cli.app import app
 from speechenc.models import registry
-from speechenc.tasks.bench import isolation, rows
 from tests import stand_ins
 from tests.manual import PAGES, ROOT, anchors, blocks, commands, languages, links
 

@@ -19,13 +19,14 @@ from threadpoolctl import threadpool_limits
 
 import speechenc
 from reference.checkpoints import voice_like
-from speechenc.engines import crowding, devices, numpy_threads, ops, threads
+from speechenc.engines import devices, ops
 from speechenc.engines.engine import Engine
-from speechenc.engines.kernels import processors
+from speechenc.engines.kernels import instruction_sets
 from speechenc.engines.meter import Meter
 from speechenc.engines.native import ggml
 from speechenc.engines.storage import Stored
-from speechenc.engines.threads import default_threads
+from speechenc.engines.threads import contention, counts, numpy_pool
+from speechenc.engines.threads.counts import default_threads
 from speechenc.engines.weights import Matrix
 from tests.helpers import SAMPLE, in_subprocess
 
@@ -135,7 +136,9 @@ def test_a_closed_model_says_so(small_gguf):
 
 def test_an_unknown_processor_runs_the_stock_form(monkeypatch):
     monkeypatch.delenv("SPEECHENC_KERNELS", raising=False)
-    monkeypatch.setattr(processors, "usable_processors", processors.usable_processors.__wrapped__)
+    monkeypatch.setattr(
+        instruction_sets, "usable_processors", instruction_sets.usable_processors.__wrapped__
+    )
     monkeypatch.setattr("platform.machine", lambda: "riscv64")
     with closing(Engine("cpu")) as engine:
         assert engine.path == "stock"
@@ -209,9 +212,9 @@ def test_auto_prefers_a_card_to_an_integrated_gpu_and_the_cpu_to_blas(monkeypatc
 
 
 def test_threads_are_set_per_backend():
-    counts = threads.parse_threads(["8", "BLAS=2", "4"])
-    assert threads.by_backend(counts, ["cpu", "blas"]) == {"cpu": 4, "blas": 2}
-    assert threads.by_backend({"blas": 7}, ["cpu", "blas"])["cpu"] == default_threads()
+    parsed = counts.parse_threads(["8", "BLAS=2", "4"])
+    assert counts.by_backend(parsed, ["cpu", "blas"]) == {"cpu": 4, "blas": 2}
+    assert counts.by_backend({"blas": 7}, ["cpu", "blas"])["cpu"] == default_threads()
 
 
 @pytest.mark.parametrize(
@@ -246,11 +249,11 @@ def test_the_mask_and_the_way_of_waiting_reach_openmp(small_gguf, wait, spins):
 
 def test_numpy_has_one_thread_while_a_model_works_and_its_own_afterwards(small_gguf, monkeypatch):
     def counts():
-        return {each["num_threads"] for each in numpy_threads._libraries().info()}
+        return {each["num_threads"] for each in numpy_pool._libraries().info()}
 
     if not counts():
         pytest.skip("this NumPy has no BLAS threads to set")
-    monkeypatch.setattr(numpy_threads, "_HAS_POOL", True)
+    monkeypatch.setattr(numpy_pool, "_HAS_POOL", True)
     with threadpool_limits(3, "blas"), speechenc.load(small_gguf, device="cpu", threads=1) as model:
         during = []
         pieces = model.encode_stream(SAMPLE, chunk=1.1, watch=lambda _: during.append(counts()))
@@ -285,9 +288,9 @@ def test_a_meter_counts_arithmetic_and_names_operations(kernels, kinds):
 
 
 def test_default_threads_give_way_to_other_processes_and_come_back(monkeypatch):
-    monkeypatch.setattr(crowding.time, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr(contention.time, "monotonic", itertools.count().__next__)
     ran = waited = 0
-    team = crowding.Crowding(16, lambda: (ran, waited))
+    team = contention.Contention(16, lambda: (ran, waited))
 
     def after(running, waiting):
         nonlocal ran, waited
@@ -300,12 +303,12 @@ def test_default_threads_give_way_to_other_processes_and_come_back(monkeypatch):
 
 
 def test_a_result_stays_the_same_as_the_team_changes(small_gguf, monkeypatch):
-    monkeypatch.setattr(threads, "default_threads", lambda: 3)
-    counts = iter([3, 1, 2, 3])
-    monkeypatch.setattr(crowding.Crowding, "threads", lambda _: next(counts))
+    monkeypatch.setattr(counts, "default_threads", lambda: 3)
+    sizes = iter([3, 1, 2, 3])
+    monkeypatch.setattr(contention.Contention, "threads", lambda _: next(sizes))
     with speechenc.load(f"{small_gguf}:q8_0", device="cpu") as model:
         first, *others = (model.encode(SAMPLE).embeddings for _ in range(4))
-    assert next(counts, None) is None
+    assert next(sizes, None) is None
     np.testing.assert_equal(others, [first] * 3)
 
 

@@ -6,7 +6,7 @@ import pytest
 import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines, relative_error
-from speechenc.engines.kernels.processors import usable_processors
+from speechenc.engines.kernels.instruction_sets import usable_processors
 from speechenc.models.registry import CATALOGUE
 from tests.helpers import SMALL_MODELS, STORED, layer_of
 
@@ -68,7 +68,7 @@ def test_silence_gives_finite_frames(checkpoint, name):
 
 
 def test_catalogue_sizes_are_the_published_ones():
-    from speechenc.tasks.description import catalogue
+    from speechenc.loading.description import catalogue
 
     sizes = {entry.name: entry.parameters for entry in catalogue()}
     assert sizes.keys() == CATALOGUE.keys()

@@ -10,8 +10,8 @@ import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import cosines
 from speechenc.engines.storage import Stored, storage_types
-from speechenc.models.dialect import setting
 from speechenc.store import gguf_reader, gguf_writer
+from speechenc.store.model_file import setting
 from tests.foreign_files import Type, read_gguf, write_gguf
 from tests.helpers import SAMPLE, in_subprocess, layer_of
 from tests.test_families import FASTEST_AND_STOCK

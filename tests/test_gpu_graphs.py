@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from speechenc.bench.workload import decode_fixed
 from speechenc.engines.buffers import Buffers
 from speechenc.engines.devices import find_device
 from speechenc.engines.graph import Graph, kind_of
@@ -19,7 +20,6 @@ from speechenc.engines.storage import F16, F32, Stored, storage_type
 from speechenc.engines.tensor import Input, Tensor
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import CATALOGUE
-from speechenc.tasks.bench.workload import decode_fixed
 
 ON_ALL_THREE = {
     *("add", "sub", "mul", "scale", "repeat", "concat", "cont", "cpy", "pad", "sum_rows"),

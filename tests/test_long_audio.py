@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 import speechenc
 from reference.checkpoints import voice_like
 from speechenc.audio.windows import Windowing, windows
-from speechenc.models.ctc import Alphabet, GreedyDecoder, Word
-from speechenc.tasks import capacity
+from speechenc.models.decoding.ctc import GreedyDecoder
+from speechenc.pipeline import capacity
+from speechenc.results import Word
+from speechenc.text.alphabet import Alphabet
 from tests.helpers import SMALL_MODELS
 from tests.recordings import fifo_with, wav_bytes
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from speechenc import ModelError
-from speechenc.tasks.naming import HubCheckpoint, HubFile, RandomWeights, parse_name
+from speechenc.loading.naming import HubCheckpoint, HubFile, RandomWeights, parse_name
 
 
 @pytest.fixture(autouse=True)

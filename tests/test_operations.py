@@ -11,8 +11,8 @@ import pytest
 from reference.corpus import relative_error
 from speechenc.engines import ops
 from speechenc.engines.engine import Engine
-from speechenc.engines.kernels.processors import usable_processors
-from speechenc.engines.memory import Memory, Places
+from speechenc.engines.kernels.instruction_sets import usable_processors
+from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.storage import Stored, storage_type
 from speechenc.engines.tensor import Rotary
 from speechenc.engines.weights import Matrix, Norm
@@ -308,13 +308,17 @@ def test_causal_attention(kernels):
 @every_form
 @pytest.mark.parametrize(("kind", "size"), [("f32", 36), ("f16", 64)])
 def test_a_cache_filled_step_by_step_gives_causal_attention(kernels, kind, size):
-    widths, memory = (4 * size, 2 * size, 2 * size), Memory(80, 2, size)
+    widths, memory = (4 * size, 2 * size, 2 * size), KVCache(80, 2, size)
     clips, reads = clips_of(8 * size, (40, 40)), np.arange(80, dtype=np.int32)[::-1].reshape(2, 40)
-    places = Places(reads.copy(), *np.array([[0, 1], [0, 0], [0, 0]], np.int32), extent=80)
+    places = CacheIndex(reads.copy(), *np.array([[0, 1], [0, 0], [0, 0]], np.int32), extent=80)
 
     def forward(x):
         queries, keys, values = x.split(*widths)
-        return [ops.recall(queries, memory, places, ops.remember(keys, values, memory, places))]
+        return [
+            ops.cached_attention(
+                queries, memory, places, ops.cache_write(keys, values, memory, places)
+            )
+        ]
 
     def step(position):
         places.positions[:], places.writes[:] = position, reads[:, position]

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from speechenc.tasks.packing import Packer
+from speechenc.pipeline.batching import Batcher
 
 
 def ask_during_a_pass(requests):
     """Each is a key, items and a share. Returns their futures, and the calls that answered."""
-    packer, calls, go = Packer(), [], threading.Event()
+    batcher, calls, go = Batcher(), [], threading.Event()
 
     def inverses(items):
         calls.append(items)
@@ -21,8 +21,8 @@ def ask_during_a_pass(requests):
         futures = []
         for key, items, share in [("first", [1], 1), *requests]:
             function = inverses if futures else lambda _: [go.wait(60)]
-            futures.append(pool.submit(packer, key, function, items, share))
-            while len(packer._queue) < len(futures):
+            futures.append(pool.submit(batcher, key, function, items, share))
+            while len(batcher._queue) < len(futures):
                 time.sleep(0.001)
         go.set()
     return futures[1:], calls

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from speechenc.tasks.writers.spool import Spool
+from speechenc.output.spool import Spool
 from tests.helpers import COMMAND, Outcome, write_clip
 from tests.recordings import wav_bytes
 

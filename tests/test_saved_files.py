@@ -21,8 +21,8 @@ from safetensors import safe_open
 import speechenc
 from reference.checkpoints import rebuild
 from reference.corpus import relative_error
+from speechenc.bench import isolation, rows
 from speechenc.cli.app import run
-from speechenc.tasks.bench import isolation, rows
 from tests.helpers import STORED, write_clip
 
 SAVED = Path(__file__).parent / "saved" / "outputs-1"
@@ -69,7 +69,7 @@ def saved(cli, checkpoint, monkeypatch):
                     stamps[f"out/{line['output']}"] = line["output_stamp"]
             for path, (_, time) in stamps.items():
                 os.utime(path, ns=(time, time))
-    monkeypatch.setattr("speechenc.tasks.corpus.recipe.content_digest", lambda _: digest)
+    monkeypatch.setattr("speechenc.corpus.task_spec.content_digest", lambda _: digest)
     return lambda line: cli(*line.split())
 
 

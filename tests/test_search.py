@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference.checkpoints import voice_like
-from speechenc.models.languages import choose_language
-from speechenc.models.search import NotFiniteError, Request, search
-from speechenc.models.transcriber import Reading, Recording, Segment, Wishes
-from speechenc.models.whisper.word_times import first_frames
-from speechenc.tasks.parts import Part, PartReader
-from speechenc.tasks.stopwatch import Stopwatch
+from speechenc.models.decoding.search import NotFiniteError, Request, search
+from speechenc.models.decoding.transcriber import ChunkTranscript, DecodeOptions, Recording
+from speechenc.models.whisper.token_times import first_frames
+from speechenc.pipeline.chunks import Chunk, ChunkTranscriber
+from speechenc.pipeline.stopwatch import Stopwatch
+from speechenc.results import Segment
+from speechenc.text.languages import choose_language
 
 END, SIZE = 0, 6
 
@@ -103,9 +104,11 @@ def read_with(read, seconds):
     transcriber = SimpleNamespace(
         engine=engine, file=None, read=lambda clips, _: [*map(read, clips)]
     )
-    reader = PartReader(transcriber, lambda samples: samples[:, None], Stopwatch())
+    reader = ChunkTranscriber(transcriber, lambda samples: samples[:, None], Stopwatch())
     samples = voice_like(seconds * 16000) * (np.arange(seconds * 16000) % 8000 < 6000)
-    (heard,) = reader([Part("talk.wav", 100.0, samples.astype(np.float32), Recording())], Wishes())
+    (heard,) = reader(
+        [Chunk("talk.wav", 100.0, samples.astype(np.float32), Recording())], DecodeOptions()
+    )
     return [(segment.start, segment.end) for segment in heard.segments]
 
 
@@ -115,7 +118,9 @@ def assert_covers(spans, start, end):
 
 
 def test_a_part_that_loops_is_read_again_in_smaller_ones(caplog):
-    spans = read_with(lambda clip: Reading((Segment(0, clip.seconds, "x"),), clip.seconds < 6), 20)
+    spans = read_with(
+        lambda clip: ChunkTranscript((Segment(0, clip.seconds, "x"),), clip.seconds < 6), 20
+    )
     assert len(spans) >= 4
     assert_covers(spans, 100, 120)
     assert not caplog.records
@@ -124,7 +129,9 @@ def test_a_part_that_loops_is_read_again_in_smaller_ones(caplog):
 def test_a_decoder_that_never_ends_is_reported(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("speechenc"), "level", logging.INFO)
     assert_covers(
-        read_with(lambda clip: Reading((Segment(0, clip.seconds, "x"),), False), 4), 100, 104
+        read_with(lambda clip: ChunkTranscript((Segment(0, clip.seconds, "x"),), False), 4),
+        100,
+        104,
     )
     assert "talk.wav: the decoder loops from 100.0" in caplog.text
 
@@ -132,7 +139,7 @@ def test_a_decoder_that_never_ends_is_reported(caplog, monkeypatch):
 def test_reading_goes_on_where_the_decoder_left_off():
     def seven_seconds(clip):
         end = min(7, clip.seconds)
-        return Reading((Segment(0, end, "x"),), stopped_at=end)
+        return ChunkTranscript((Segment(0, end, "x"),), stopped_at=end)
 
     assert read_with(seven_seconds, 20) == [(100, 107), (107, 114), (114, 120)]
 

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 
 import speechenc
 from speechenc.errors import UsageError
-from speechenc.models.ctc import Word
-from speechenc.models.writing import ends_sentence
-from speechenc.tasks.ctc import segment_of
-from speechenc.tasks.results import Segment, Transcript
-from speechenc.tasks.writers import Sink
-from speechenc.tasks.writers.subtitles import write_srt, write_vtt
+from speechenc.output.sink import Sink
+from speechenc.output.subtitles import write_srt, write_vtt
+from speechenc.results import Segment, Transcript, Word
+from speechenc.text.boundaries import ends_sentence
+from speechenc.text.segments import segment_of
 from tests.helpers import write_clip
 
 JOINER = "\u2060"

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speechenc.errors import ModelError
-from speechenc.models.tokenizer import Tokenizer
 from speechenc.store.model_file import ModelFile
 from speechenc.store.ranked_tokens import ranked_vocabulary
+from speechenc.text.tokenizer import Tokenizer
 
 BYTES = [bytes([byte]) for byte in range(256)]
 # The last holds the end of 日 and the start of 本.

@@ -8,8 +8,9 @@ import pytest
 import soundfile
 
 import speechenc
+from speechenc.models.decoding.transcriber import ChunkTranscript
 from speechenc.models.moonshine.transcriber import MoonshineTranscriber
-from speechenc.models.transcriber import Reading, Segment
+from speechenc.results import Segment
 from tests.foreign_files import read_gguf, write_gguf
 from tests.helpers import SAMPLE
 
@@ -47,10 +48,10 @@ def test_a_decoder_warns_only_of_no_text(
 ):
     def read(_, clips, wishes):
         clips[0].recording.language = language
-        return [Reading((Segment(0, 1, text),) if text else ())]
+        return [ChunkTranscript((Segment(0, 1, text),) if text else ())]
 
     monkeypatch.setattr(MoonshineTranscriber, "read", read)
-    monkeypatch.setattr("speechenc.tasks.model._ENGLISH_ALIGNER", small_gguf)
+    monkeypatch.setattr("speechenc.api._ENGLISH_ALIGNER", small_gguf)
     with speechenc.load(moonshine) as model:
         result = model.transcribe(SAMPLE, words=True)
     assert result.text == text.replace("。", "。 ")  # Segments are joined by a space.

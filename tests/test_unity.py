@@ -10,7 +10,7 @@ import speechenc
 from reference.corpus import COSINE, cosines, relative_error
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import build_network
-from speechenc.store.containers import read_model
+from speechenc.store.readers import read_model
 from tests.foreign_files import Type, read_gguf, renamed
 from tests.helpers import SAMPLE, in_subprocess, layer_of
 from tests.test_families import stored

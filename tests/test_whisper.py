@@ -8,7 +8,7 @@ import pytest
 import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import cosines, relative_error
-from speechenc.store.containers import read_model
+from speechenc.store.readers import read_model
 from speechenc.store.whisper_bin import is_whisper_bin
 from tests.foreign_files import Type, read_gguf, write_whisper_bin
 from tests.helpers import layer_of

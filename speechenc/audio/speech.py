@@ -20,7 +20,7 @@ from speechenc.errors import AudioError, UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class AudioReading:
     """How to read a recording, and which part of it."""
 
     sample_rate: int | None = None
@@ -78,7 +78,7 @@ class Speech:
     pieces: Iterator[Floats]
 
 
-def _blocks(audio: Audio, reading: Reading) -> Blocks:
+def _blocks(audio: Audio, reading: AudioReading) -> Blocks:
     reading.check_suits(audio)
     rate = int(reading.sample_rate or 0)
     if isinstance(audio, np.ndarray):
@@ -111,7 +111,7 @@ def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Bl
 
 
 @contextmanager
-def open_speech(audio: Audio, reading: Reading) -> Iterator[Speech]:
+def open_speech(audio: Audio, reading: AudioReading) -> Iterator[Speech]:
     name, end = name_of(audio), reading.offset + (reading.duration or math.inf)
     with closing(_blocks(audio, reading)) as blocks:
         part = _between(name, blocks, reading.offset, end)
@@ -124,5 +124,5 @@ def open_speech(audio: Audio, reading: Reading) -> Iterator[Speech]:
 
 def count_channels(path: str | os.PathLike[str]) -> int:
     """Of a file's default audio track."""
-    with closing(_blocks(path, Reading())) as blocks:
+    with closing(_blocks(path, AudioReading())) as blocks:
         return int(next(_between(name_of(path), blocks, 0, math.inf)).samples.shape[1])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 from typer import Argument
 
-from speechenc.cli.options import (
+from speechenc.cli.flags import (
     AttentionChoice,
     AudioRun,
     ModelName,
@@ -17,7 +17,7 @@ from speechenc.cli.options import (
     takes_one_recording,
 )
 from speechenc.errors import UsageError
-from speechenc.tasks.choices import (
+from speechenc.options import (
     DEFAULT_MODEL,
     DEFAULT_TRANSCRIBER,
     MAX_LINE_COUNT,
@@ -64,7 +64,7 @@ def encode(
     settings = {"layer": layer, "pool": pool, "dtype": dtype, "attention": attention}
     run = Run(options, "encode", model, format, settings)
     if run.is_on_screen and format is None:
-        from speechenc.cli.summary import write_summary
+        from speechenc.cli.preview import write_summary
 
         run.corpus.write = write_summary
     return run()
@@ -145,8 +145,8 @@ def align(
 
     speechenc align talk.mp3 talk.txt -o talk.srt
     """
+    from speechenc.align.forced import read_transcript
     from speechenc.cli.running import Run
-    from speechenc.tasks.alignment import read_transcript
 
     if text_file is None or Path(audio).is_dir():
         raise UsageError("align takes one recording and then its transcript")

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from typer import Argument
 
+from speechenc.cli.flags import AsJson, CpuMask, Quiet, Waiting, model_names, option, own
 from speechenc.cli.messages import note, print_error, show_notes
-from speechenc.cli.options import AsJson, CpuMask, Quiet, Waiting, model_names, option, own
-from speechenc.engines.threads import configure_process
+from speechenc.engines.threads.counts import configure_process
 from speechenc.errors import UsageError
 
 DEFAULT_MODEL, DEFAULT_SECONDS, LONGEST_SECONDS = "random:moonshine-base", 10, 3600
@@ -32,8 +32,8 @@ def devices(
 
     speechenc devices
     """
+    from speechenc.bench.hardware import describe_machine
     from speechenc.cli.bench_output import print_machine
-    from speechenc.tasks.hardware import describe_machine
 
     machine = describe_machine(tuple(remote or ()))
     if as_json:
@@ -104,10 +104,11 @@ def bench(
     configure_process(cpu_mask, wait)
 
     from speechenc.audio import SAMPLE_RATE
+    from speechenc.bench import isolation, rows, sweep, trial
+    from speechenc.bench.comparison import Baseline
+    from speechenc.bench.hardware import describe_machine, gpu_advice
+    from speechenc.bench.report import Report
     from speechenc.cli.bench_output import Output, progress
-    from speechenc.tasks.bench import isolation, records, rows, sweep, trial
-    from speechenc.tasks.bench.comparison import Baseline
-    from speechenc.tasks.hardware import describe_machine, gpu_advice
 
     show_notes(quiet)
     baseline = Baseline(compare) if compare else None
@@ -134,7 +135,7 @@ def bench(
         "compared_with": baseline and baseline.processor,
     }
     # Asking a GPU for its memory takes some of it, for as long as the process lives.
-    report, status = records.Report(isolation.isolated(describe_machine), settings), 0
+    report, status = Report(isolation.isolated(describe_machine), settings), 0
     try:
         with progress(len(plan), is_shown=not (quiet or destination.streams)) as announce:
             for row in rows.run_sweep(plan, method, recording, announce):

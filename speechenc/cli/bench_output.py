@@ -9,15 +9,15 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as RichTable
 
+from speechenc.bench.chart import save_chart
+from speechenc.bench.hardware import Machine, gpu_advice
+from speechenc.bench.report import Report
+from speechenc.bench.report_tables import Table, as_markdown, summary, tables
+from speechenc.bench.sweep import Configuration
 from speechenc.cli.messages import printable
 from speechenc.cli.tables import print_facts, print_table
-from speechenc.tasks.bench.chart import save_chart
-from speechenc.tasks.bench.records import Report
-from speechenc.tasks.bench.sweep import Configuration
-from speechenc.tasks.bench.tables import Table, as_markdown, summary, tables
-from speechenc.tasks.hardware import Machine, gpu_advice
-from speechenc.tasks.outputs import check_files, format_of, whole_file
-from speechenc.tasks.plot import check_can_plot
+from speechenc.output.destination import check_files, format_of, whole_file
+from speechenc.output.plot import check_can_plot
 
 _WRITERS: dict[str, Callable[[Report], str]] = {
     "md": as_markdown,

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument
 
+from speechenc.cli.flags import MODEL_HELP, AsJson, Quiet, model_names, own
 from speechenc.cli.messages import show_notes
-from speechenc.cli.options import MODEL_HELP, AsJson, Quiet, model_names, own
-from speechenc.tasks.choices import WEIGHT_TYPES, WeightType
+from speechenc.options import WEIGHT_TYPES, WeightType
 
 ModelArgument = Annotated[
     str, Argument(metavar="MODEL", help=MODEL_HELP, autocompletion=model_names)
@@ -22,7 +22,7 @@ def info(model: ModelArgument, as_json: AsJson = False, quiet: Quiet = False) ->
     speechenc info whisper-base
     """
     from speechenc.cli.tables import print_description
-    from speechenc.tasks.description import describe
+    from speechenc.loading.description import describe
 
     show_notes(quiet)
     description = describe(model)
@@ -42,8 +42,8 @@ def models(
     """
     from speechenc.cli.tables import megabytes, print_models
     from speechenc.files import cache_folder
-    from speechenc.tasks.cache import cached_models, clear_cache
-    from speechenc.tasks.description import catalogue
+    from speechenc.loading.cache import cached_models, clear_cache
+    from speechenc.loading.description import catalogue
 
     if clear:
         freed = clear_cache()
@@ -84,7 +84,7 @@ def convert(
 
     speechenc convert openai/whisper-base --type q8_0 -o whisper-base.gguf
     """
-    from speechenc.tasks import sources
+    from speechenc.loading import sources
 
     show_notes(quiet)
     sources.convert(model, output, type)

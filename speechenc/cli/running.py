@@ -9,23 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from speechenc.api import Model
 from speechenc.audio.blocks import name_of
 from speechenc.audio.pipes import is_pipe
+from speechenc.cli.flags import AudioRun, shard_numbers
 from speechenc.cli.messages import clock, note, print_error, printable, real_time, show_notes
-from speechenc.cli.options import AudioRun, shard_numbers
-from speechenc.cli.progress import CorpusBar, ProgressBar
-from speechenc.engines.threads import parse_threads
+from speechenc.cli.progress_bar import CorpusBar, ProgressBar
+from speechenc.corpus.job import Job
+from speechenc.corpus.run import CorpusRun, Observer
+from speechenc.corpus.summary import Summary
+from speechenc.corpus.task_spec import Outcome
+from speechenc.engines.threads.counts import parse_threads
 from speechenc.errors import UsageError
-from speechenc.tasks.corpus.recipe import Outcome
-from speechenc.tasks.corpus.run import CorpusRun, Observer
-from speechenc.tasks.corpus.summary import Summary
-from speechenc.tasks.frames import Step
-from speechenc.tasks.images import is_image
-from speechenc.tasks.jobs import Job
-from speechenc.tasks.model import Model
-from speechenc.tasks.outputs import whole_file
-from speechenc.tasks.plot import Plot, check_can_plot
-from speechenc.tasks.results import Result
+from speechenc.output.destination import whole_file
+from speechenc.output.plot import Plot, check_can_plot
+from speechenc.pipeline.frames import Step
+from speechenc.pipeline.images import is_image
+from speechenc.results import Result
 
 _BINARY = ("npy", "npz", "safetensors")
 _STAGES = ("load", "audio", "front end", "encoder", "decoder", "output")

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from speechenc.cli.messages import printable
-from speechenc.tasks.cache import CachedModel
-from speechenc.tasks.description import CatalogueEntry, Description
+from speechenc.loading.cache import CachedModel
+from speechenc.loading.description import CatalogueEntry, Description
 
 
 def megabytes(size: int) -> str:

@@ -12,22 +12,22 @@ import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.engines.buffers import Buffers
-from speechenc.engines.crowding import Crowding
 from speechenc.engines.devices import Device, backends, find_device, thread_setter
 from speechenc.engines.graph import Form, Graph, kind_of, upload
-from speechenc.engines.memory import Memory, Places
+from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.meter import Meter, count_operations
 from speechenc.engines.native import Node, ggml
-from speechenc.engines.numpy_threads import serial_numpy
 from speechenc.engines.scheduler import Scheduler
 from speechenc.engines.tensor import Input, Tensor
-from speechenc.engines.threads import Threads, by_backend
+from speechenc.engines.threads.contention import Contention
+from speechenc.engines.threads.counts import Threads, by_backend
+from speechenc.engines.threads.numpy_pool import serial_numpy
+from speechenc.engines.threads.worker import Worker
 from speechenc.engines.weights import Matrix
-from speechenc.engines.worker import Worker
 from speechenc.errors import DeviceError, UsageError
 
 if TYPE_CHECKING:
-    from speechenc.engines.kernels.processors import Processor
+    from speechenc.engines.kernels.instruction_sets import InstructionSet
 
 Result = TypeVar("Result")
 Forward = Callable[[Tensor], Sequence[Tensor]]
@@ -55,7 +55,7 @@ class Engine:
         self.thread_counts = thread_counts(self.device.backend, threads)
         self.threads = self.thread_counts["cpu"]
         # No kernel's result depends on the threads, and a count that was asked for is kept.
-        self._crowding = Crowding(self.threads) if self.device.is_cpu and not threads else None
+        self._crowding = Contention(self.threads) if self.device.is_cpu and not threads else None
         self.fallbacks: set[str] = set()
         """The kinds of operation that the CPU has run because the device could not."""
         self.meter: Meter | None = None
@@ -91,7 +91,7 @@ class Engine:
             self._form.prepare(matrices, key)
 
     @contextmanager
-    def holding(self, memories: Sequence[Memory]) -> Iterator[None]:
+    def holding(self, memories: Sequence[KVCache]) -> Iterator[None]:
         """Give caches room on the device. Use it within `exclusively`."""
         try:
             for memory in memories:
@@ -107,7 +107,7 @@ class Engine:
         name: Hashable,
         forward: Forward,
         clips: Sequence[Floats],
-        places: tuple[Places, ...] = (),
+        places: tuple[CacheIndex, ...] = (),
     ) -> list[list[Floats]]:
         """Pack `[rows, width]` clips into one pass, and return each clip's outputs.
 
@@ -116,7 +116,11 @@ class Engine:
         return self.exclusively(partial(self._run, name, forward, clips, places))
 
     def _run(
-        self, name: Hashable, forward: Forward, clips: Sequence[Floats], places: tuple[Places, ...]
+        self,
+        name: Hashable,
+        forward: Forward,
+        clips: Sequence[Floats],
+        places: tuple[CacheIndex, ...],
     ) -> list[list[Floats]]:
         segments, width = tuple(map(len, clips)), clips[0].shape[1]
         rows = np.ascontiguousarray(clips[0] if len(clips) == 1 else np.concatenate(clips), "f4")
@@ -198,11 +202,11 @@ def thread_counts(backend: str, threads: Threads) -> dict[str, int]:
     return {name: counts[name] for name in ("cpu", backend) if name in counts}
 
 
-def _processor(device: Device, kernels: str | None) -> "Processor | None":
+def _processor(device: Device, kernels: str | None) -> "InstructionSet | None":
     kernels = kernels or os.environ.get("SPEECHENC_KERNELS")
     if not device.is_cpu or kernels == "stock":
         return None
-    from speechenc.engines.kernels.processors import find_processor
+    from speechenc.engines.kernels.instruction_sets import find_processor
 
     return find_processor(kernels)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from speechenc.engines.memory import Memory
+from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.tensor import Tensor
 from speechenc.engines.weights import Matrix
@@ -121,9 +121,9 @@ class Form(Protocol):
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
         """Get a model's weights ready. `key` names their values, if they may be cached."""
 
-    def allocate(self, memory: Memory) -> None: ...
+    def allocate(self, memory: KVCache) -> None: ...
 
-    def release(self, memory: Memory) -> None: ...
+    def release(self, memory: KVCache) -> None: ...
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
         """Add the nodes that compute `outputs`, each as contiguous float32 rows."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from speechenc.arrays import Floats, Indices
-from speechenc.engines import taps
+from speechenc.engines import conv_indices
 from speechenc.engines import tensor as steps
-from speechenc.engines.memory import Memory, Places
+from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.tensor import PADDING, Activate, Activation, Rotary, Segments, Tensor
 from speechenc.engines.weights import Matrix, Norm, Table
 
@@ -75,7 +75,7 @@ def convolve(
     x: Tensor, matrix: Matrix, stride: int = 1, padding: tuple[int, int] = (0, 0)
 ) -> Tensor:
     """A plain or grouped convolution along the rows of each segment."""
-    return _product(x, matrix, *taps.sliding(x.segments, matrix.taps, stride, padding))
+    return _product(x, matrix, *conv_indices.sliding(x.segments, matrix.taps, stride, padding))
 
 
 def convolve_2d(x: Tensor, matrix: Matrix, height: int, stride: int, padding: int) -> Tensor:
@@ -84,7 +84,7 @@ def convolve_2d(x: Tensor, matrix: Matrix, height: int, stride: int, padding: in
         raise ValueError(f"segments {x.segments} are not grids of height {height}")
     across, along = matrix.kernel
     return _product(
-        x, matrix, *taps.sliding_2d(x.segments, height, (across, along), stride, padding)
+        x, matrix, *conv_indices.sliding_2d(x.segments, height, (across, along), stride, padding)
     )
 
 
@@ -92,7 +92,7 @@ def convolve_depthwise(x: Tensor, weights: Floats, padding: tuple[int, int]) -> 
     """Each column convolved with its own column of `[kernel, width]` weights."""
     if weights.shape[1] != x.width or not weights.flags.c_contiguous:
         raise ValueError(f"a kernel of shape {weights.shape} does not fit {x.width} columns")
-    table, segments = taps.sliding(x.segments, len(weights), 1, padding)
+    table, segments = conv_indices.sliding(x.segments, len(weights), 1, padding)
     return Tensor(steps.WeightedSum(table, weights), (x,), segments, x.width)
 
 
@@ -148,7 +148,7 @@ def group_norm(x: Tensor, norm: Norm, *, per_column: bool) -> Tensor:
     return _affine(x.then(steps.NormaliseSegments(norm.epsilon, per_column)), norm)
 
 
-def rope(x: Tensor, rotary: Rotary, places: Places | None = None) -> Tensor:
+def rope(x: Tensor, rotary: Rotary, places: CacheIndex | None = None) -> Tensor:
     """Without `places`, positions count from the start of each segment."""
     size, turned, _, halves = rotary
     is_possible = turned == size if halves else 0 < turned <= size
@@ -209,14 +209,14 @@ def attention(
     return queries.then(step, keys, values, relative.keys, relative.queries)
 
 
-def _check_places(x: Tensor, memory: Memory, places: Places) -> None:
+def _check_places(x: Tensor, memory: KVCache, places: CacheIndex) -> None:
     if places.extent > memory.rows or x.rows > min(
         map(len, (places.streams, places.positions, places.writes))
     ):
         raise ValueError(f"the places do not fit {x.rows} rows and a cache of {memory.rows}")
 
 
-def remember(keys: Tensor, values: Tensor, memory: Memory, places: Places) -> Tensor:
+def cache_write(keys: Tensor, values: Tensor, memory: KVCache, places: CacheIndex) -> Tensor:
     """Write to a cache. Pass the result to `recall`, or return it among a graph's outputs."""
     _check_places(keys, memory, places)
     if {(x.rows, x.width) for x in (keys, values)} != {
@@ -226,8 +226,8 @@ def remember(keys: Tensor, values: Tensor, memory: Memory, places: Places) -> Te
     return Tensor(steps.Remember(memory, places), (keys, values), (1,), 1)
 
 
-def recall(
-    queries: Tensor, memory: Memory, places: Places, *after: Tensor, scale: float | None = None
+def cached_attention(
+    queries: Tensor, memory: KVCache, places: CacheIndex, *after: Tensor, scale: float | None = None
 ) -> Tensor:
     """Attention over what each row's stream has put in a cache."""
     _check_heads(queries, memory.heads * memory.head_size, memory.head_size)

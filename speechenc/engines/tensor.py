@@ -13,7 +13,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from speechenc.arrays import Floats, Indices
-from speechenc.engines.memory import Memory, Places
+from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.weights import Matrix, Table
 
 Segments = tuple[int, ...]
@@ -147,7 +147,7 @@ class Rotary(NamedTuple):
 @dataclass
 class Rotate(Step):
     rotary: Rotary
-    places: Places | None
+    places: CacheIndex | None
 
 
 @dataclass
@@ -165,16 +165,16 @@ class Attend(Step):
 class Remember(Step):
     """Write keys and values to a cache. The result holds nothing, but can be waited for."""
 
-    memory: Memory
-    places: Places
+    memory: KVCache
+    places: CacheIndex
 
 
 @dataclass
 class Recall(Step):
     """Queries attend to a cache, after any `Remember` that is their second source."""
 
-    memory: Memory
-    places: Places
+    memory: KVCache
+    places: CacheIndex
     scale: float
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from speechenc.models.ctc import Alphabet
-from speechenc.models.dialect import Key, may_be_zero, setting
-from speechenc.store.model_file import ModelFile
+from speechenc.models.dialect import Key, may_be_zero
+from speechenc.store.model_file import ModelFile, setting
 from speechenc.store.vocabulary import TOKENS, read_vocabulary
+from speechenc.text.alphabet import Alphabet
 
 
 @dataclass(frozen=True, kw_only=True)

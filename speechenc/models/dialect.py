@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from speechenc.engines.storage import Stored
-from speechenc.store.model_file import ModelFile
+from speechenc.store.model_file import ModelFile, setting
 
 Config = TypeVar("Config")
 
@@ -21,13 +21,6 @@ PRESENT = object()
 """As a mark: the key may have any value."""
 
 LARGEST_SETTING = 2**24
-
-
-def setting(file: ModelFile, key: str) -> Any:
-    """A metadata value as plain Python, or `None`."""
-    found = (file.metadata[name] for name in key.split("|") if name in file.metadata)
-    value: Any = next(found, None)
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def leading_size(file: ModelFile, *names: str) -> int | None:

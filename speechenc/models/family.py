@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from speechenc.arrays import Floats, Seconds
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.windows import Windowing
 from speechenc.engines.tensor import Tensor
-from speechenc.models.ctc import Alphabet
+from speechenc.models.decoding.transcriber import Transcriber
 from speechenc.models.dialect import Dialect
 from speechenc.models.parameters import Parameters
-from speechenc.models.transcriber import Transcriber
+from speechenc.results import Layer
 from speechenc.store.model_file import ModelFile
+from speechenc.text.alphabet import Alphabet
 
-Layer = int | Literal["features", "encoder", "output", "ctc"]
 States = Iterator[tuple[Layer, Tensor]]
 
 

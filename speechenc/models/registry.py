@@ -7,10 +7,10 @@ from typing import Any
 
 from speechenc.errors import UsageError
 from speechenc.models import granite, inkling, moonshine, qwen3_asr, seamless, wav2vec2, whisper
-from speechenc.models.dialect import Dialect, setting
+from speechenc.models.dialect import Dialect
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
-from speechenc.store.model_file import ARCHITECTURE, FORMAT_KEY, FORMAT_VERSION, ModelFile
+from speechenc.store.model_file import ARCHITECTURE, FORMAT_KEY, FORMAT_VERSION, ModelFile, setting
 
 FAMILIES = (
     granite.FAMILY,
@@ -51,7 +51,7 @@ def identify(file: ModelFile) -> tuple[Family, Dialect]:
 
 
 @contextmanager
-def blaming(file: ModelFile) -> Iterator[None]:
+def as_model_error(file: ModelFile) -> Iterator[None]:
     """Settings that pass one by one can still contradict each other, which a shape check finds."""
     try:
         yield
@@ -73,7 +73,7 @@ class Network:
 
 def build_network(file: ModelFile, attention: str = "windowed") -> Network:
     family, dialect = identify(file)
-    with blaming(file):
+    with as_model_error(file):
         if dialect.derive:
             file.tensors.update(dialect.derive(file))
         config: Any = dialect.encoder.read_config(file, family.config)

@@ -10,6 +10,7 @@ from speechenc.errors import ModelError
 ARCHITECTURE = "general.architecture"
 FORMAT_KEY, FORMAT_VERSION = "speechenc.format_version", 1
 """Of the files that we write. Raising it makes every converted model in the cache again."""
+RANDOM_KEY = "speechenc.random_weights"
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,10 @@ class ModelFile:
 
     def error(self, cause: str) -> ModelError:
         return ModelError(f"{self.path}: {cause}")
+
+
+def setting(file: ModelFile, key: str) -> Any:
+    """A metadata value as plain Python, or `None`."""
+    found = (file.metadata[name] for name in key.split("|") if name in file.metadata)
+    value: Any = next(found, None)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -16,7 +16,7 @@ from reference.checkpoints import voice_like
 from speechenc.engines import ops, scheduler
 from speechenc.engines.engine import Engine
 from speechenc.engines.graph import kind_of
-from speechenc.engines.memory import Memory
+from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.meter import Meter
 from speechenc.engines.native import ggml
 from tests.backends.servers import LOOPBACK, rpc_server
@@ -83,7 +83,7 @@ def test_running_out_of_device_memory_is_an_error_that_the_engine_survives():
             engine.run("scores of 10 GB", attention, [np.ones((50_000, 8), np.float32)])
         with (
             pytest.raises(speechenc.DeviceError, match=f"^{name}: out of memory"),
-            engine.holding([Memory(2**24, 8, 64)]),
+            engine.holding([KVCache(2**24, 8, 64)]),
         ):
             pass
         np.testing.assert_allclose(engine.run("small", attention, [ONES])[0][0], 1, rtol=1e-6)

@@ -6,9 +6,9 @@ import pytest
 import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines, relative_error
+from speechenc.bench.workload import decode_fixed, load_decoder
 from speechenc.engines.meter import Meter
-from speechenc.models import search
-from speechenc.tasks.bench.workload import decode_fixed, load_decoder
+from speechenc.models.decoding import search
 from tests.helpers import SAMPLE, SMALL_MODELS, layer_of
 from tests.shallow import ONE_OF_EACH, shallow_model
 from tests.test_families import stored

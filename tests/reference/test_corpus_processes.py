@@ -19,13 +19,13 @@ import pytest
 import speechenc
 from reference.corpus import trained, transcripts
 from speechenc.cli.app import run
-from speechenc.tasks.parts import PartReader
+from speechenc.pipeline.chunks import ChunkTranscriber
 from tests.corpora import OUTPUTS, recorded, results, write_corpus
 from tests.helpers import write_clip
 
 FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.utime", "fcntl.flock")
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["av", "pyarrow.parquet", "speechenc.tasks.api", __name__])
+PROCESSES.set_forkserver_preload(["av", "pyarrow.parquet", "speechenc.corpus.run", __name__])
 
 
 def command(folder, cache, arguments, events=None, delay=0):
@@ -89,11 +89,11 @@ def test_runs_share_a_folder(cli, small_gguf):
 def test_transcripts_are_batched_across_files_and_scored(cli, monkeypatch):
     said = dict(sorted(transcripts().items(), key=lambda each: each[0].stat().st_size)[:12])
     Path("m.tsv").write_text("path\ttext\n" + "".join(f"{k}\t{v}\n" for k, v in said.items()))
-    name, usual, batches = f"{trained('moonshine-tiny')}:q8_0", PartReader._read, []
+    name, usual, batches = f"{trained('moonshine-tiny')}:q8_0", ChunkTranscriber._read, []
     with speechenc.load(name) as model:
         expected = [model.transcribe(path).text for path in said]
     monkeypatch.setattr(
-        PartReader, "_read", lambda *all: batches.append(len(all[1])) or usual(*all)
+        ChunkTranscriber, "_read", lambda *all: batches.append(len(all[1])) or usual(*all)
     )
     plain = [re.sub("[^A-Z']+", " ", text.upper()) for text in expected]
     for workers in (1, 2):

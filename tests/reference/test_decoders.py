@@ -12,9 +12,9 @@ import speechenc
 from reference import load_reference
 from reference.checkpoints import voice_like
 from reference.corpus import data_folder, read, relative_error, trained
-from speechenc.models.search import Request, search
-from speechenc.models.streams import Streams
-from speechenc.models.transcriber import Clip, Recording, Wishes
+from speechenc.models.decoding.search import Request, search
+from speechenc.models.decoding.streams import Streams
+from speechenc.models.decoding.transcriber import Clip, DecodeOptions, Recording
 
 FIXTURES = data_folder() / "fixtures"
 WITH_DECODERS = [
@@ -139,8 +139,8 @@ def test_a_language_model_gives_the_same_text_in_any_batch(family, beam):
             model.encode(samples[:n], sample_rate=16000).embeddings for n in (176000, 9000, 50000)
         ]
         clips = [Clip(each, 1.0, Recording()) for each in frames]
-        alone = [transcriber.read([clip], Wishes(beam=beam))[0] for clip in clips]
-        assert transcriber.read(clips, Wishes(beam=beam)) == alone
+        alone = [transcriber.read([clip], DecodeOptions(beam=beam))[0] for clip in clips]
+        assert transcriber.read(clips, DecodeOptions(beam=beam)) == alone
         assert len(set(alone)) == 3
 
 

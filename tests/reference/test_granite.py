@@ -14,11 +14,11 @@ import speechenc
 from reference.checkpoints import random_tensor, voice_like
 from reference.corpus import COSINE, cosines, data_folder, read, relative_error
 from reference.families.granite import Model, save_small
-from speechenc.models.dialect import setting
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import build_network
 from speechenc.store.gguf_reader import read_gguf
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
+from speechenc.store.model_file import setting
 from tests.helpers import layer_of
 from tests.reference.helpers import transcribe_cpp_text
 from tests.reference.towers import assert_matches, assert_packs, both_kernels

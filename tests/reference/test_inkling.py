@@ -10,8 +10,8 @@ import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines, data_folder, read, relative_error
 from reference.families.inkling import Model
-from speechenc.models.dialect import setting
 from speechenc.store.gguf_reader import read_gguf
+from speechenc.store.model_file import setting
 from tests.helpers import layer_of
 from tests.reference.towers import assert_matches, assert_packs, both_kernels
 

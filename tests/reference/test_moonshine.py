@@ -8,7 +8,7 @@ from reference.corpus import data_folder, relative_error, trained
 from speechenc.models.moonshine import FAMILY
 from speechenc.models.moonshine.dialects import CRISPASR, TRANSCRIBE_CPP
 from speechenc.models.parameters import Parameters
-from speechenc.store.containers import read_model
+from speechenc.store.readers import read_model
 from tests.reference.helpers import transcribe_cpp_text
 
 

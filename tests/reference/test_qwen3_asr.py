@@ -12,8 +12,8 @@ import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines, data_folder, read, relative_error
 from reference.families.qwen3_asr import Model, save_small
-from speechenc.models.dialect import setting
 from speechenc.store.gguf_reader import read_gguf
+from speechenc.store.model_file import setting
 from speechenc.store.vocabulary import TOKEN_TYPES, TOKENS
 from tests.helpers import layer_of
 from tests.reference.helpers import transcribe_cpp_text

@@ -18,8 +18,8 @@ from reference import load_reference
 from reference.checkpoints import voice_like, write_random_weights
 from reference.corpus import relative_error
 from reference.families import seamless, w2v_bert
+from speechenc.loading.description import catalogue
 from speechenc.models.registry import CATALOGUE
-from speechenc.tasks.description import catalogue
 from tests.foreign_files import read_gguf
 from tests.helpers import layer_of
 from tests.test_hub import hub, info  # noqa: F401

@@ -7,9 +7,9 @@ import pytest
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from reference.corpus import data_folder, trained
-from speechenc.models.tokenizer import Tokenizer
-from speechenc.store.containers import read_model
-from speechenc.tasks.sources import open_gguf
+from speechenc.loading.sources import open_gguf
+from speechenc.store.readers import read_model
+from speechenc.text.tokenizer import Tokenizer
 
 JAPANESE = "復興努力に対するリベラル派からの批判では、ワシントンの内部関係者に焦点を当てています。"
 MANDARIN = "桥下垂直净空 15 米。该项目于 2011 年 8 月完工。"

@@ -14,7 +14,7 @@ import webvtt
 import speechenc
 from reference import load_reference
 from reference.corpus import data_folder, read, stored_rate, trained, transcripts, word_error_rate
-from speechenc.models.search import Hypothesis
+from speechenc.models.decoding.search import Hypothesis
 from speechenc.models.whisper.transcriber import WhisperTranscriber
 from tests.helpers import COMMAND, in_subprocess
 
@@ -61,7 +61,7 @@ def test_whole_chapters_are_as_good_as_their_utterances(name):
 def test_batched_and_one_by_one_are_the_same(name, monkeypatch):
     samples = np.concatenate([*map(read, CHAPTERS[0][:9])])
     together = transcribe(name, samples, chunk=10)
-    monkeypatch.setattr("speechenc.tasks.parts.MOST_STREAMS", 1)
+    monkeypatch.setattr("speechenc.pipeline.chunks.MOST_STREAMS", 1)
     assert transcribe(name, samples, chunk=10) == together
     assert len(together.segments) >= 5
 

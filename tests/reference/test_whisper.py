@@ -10,8 +10,8 @@ import speechenc
 from reference import load_reference
 from reference.checkpoints import voice_like
 from reference.corpus import data_folder, relative_error, trained
-from speechenc.models.dialect import setting
-from speechenc.store.containers import read_model
+from speechenc.store.model_file import setting
+from speechenc.store.readers import read_model
 from tests.foreign_files import Type, write_whisper_bin
 from tests.helpers import layer_of
 from tests.reference.helpers import transcribe_cpp_text

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from speechenc.engines.kernels.code import Code, Lanes, Pointer
 from speechenc.engines.kernels.functions import LOG2_E, exp2
+from speechenc.engines.kernels.instruction_sets import InstructionSet, Precision
 from speechenc.engines.kernels.layout import Layout, divide_up, layout_for, round_up
 from speechenc.engines.kernels.packing import (
     block_lanes,
@@ -19,7 +20,6 @@ from speechenc.engines.kernels.packing import (
     store_input_values,
     store_weight_block,
 )
-from speechenc.engines.kernels.processors import Precision, Processor
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
 from speechenc.engines.kernels.values import F32, I8, Index, Value, fold_each
 
@@ -51,7 +51,7 @@ class Head:
 
 
 @cache
-def head_for(processor: Processor, precision: Precision, size: int) -> Head:
+def head_for(processor: InstructionSet, precision: Precision, size: int) -> Head:
     """Scores keep 16 bits: at 8, the large ones of wav2vec2 lose a hundredth of its cosine."""
     scoring = Precision.BITS_16 if precision is Precision.BITS_8 else precision
     values = Layout(processor.mixing(precision), processor.panel, KEYS, padded=False)

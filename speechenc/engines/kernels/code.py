@@ -13,7 +13,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from speechenc.engines.kernels.processors import Processor
+from speechenc.engines.kernels.instruction_sets import InstructionSet
 from speechenc.engines.kernels.values import (
     ADDRESS,
     F32,
@@ -131,7 +131,7 @@ class Variable:
 class Code:
     """The function being written."""
 
-    def __init__(self, builder: Any, processor: Processor, counter: Any, threads: Any) -> None:
+    def __init__(self, builder: Any, processor: InstructionSet, counter: Any, threads: Any) -> None:
         self.builder = builder
         self.lanes = processor.lanes
         self._counter = counter
@@ -156,7 +156,7 @@ class Code:
         return Value(self, self.builder.call(function, raw))
 
     def scratch(self, element: Type, width: int, rows: int = 1) -> Pointer:
-        """Memory on this thread's stack."""
+        """KVCache on this thread's stack."""
         with self.builder.goto_entry_block():
             slot = self.builder.alloca(ir.ArrayType(element, rows * width))
         slot.align, slot.type = 64, ADDRESS

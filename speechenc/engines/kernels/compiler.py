@@ -20,7 +20,7 @@ import numpy as np
 from llvmlite import binding, ir
 
 from speechenc.engines.kernels.code import Code, Pointer
-from speechenc.engines.kernels.processors import Processor
+from speechenc.engines.kernels.instruction_sets import InstructionSet
 from speechenc.engines.kernels.values import ADDRESS, F16, F32, F64, I8, I32, I64, Value
 from speechenc.engines.native import Node, ggml
 from speechenc.files import cache_folder, cached, digest
@@ -78,7 +78,9 @@ def _encode(
 class Call:
     """A compiled kernel with its arguments, laid out as words for ggml's `userdata`."""
 
-    def __init__(self, processor: Processor, kernel: Kernel, arguments: dict[str, object]) -> None:
+    def __init__(
+        self, processor: InstructionSet, kernel: Kernel, arguments: dict[str, object]
+    ) -> None:
         self.name = kernel.__name__
         self.sources: list[Node] = []
         self._arguments = arguments  # The words point into its arrays.
@@ -115,7 +117,7 @@ def _decode(signature: Any, words: Iterator[Pointer], output: Pointer) -> object
     return tuple(items) if kind is tuple else kind(*items)
 
 
-def _write(processor: Processor, kernel: Kernel, signature: Any, name: str) -> str:
+def _write(processor: InstructionSet, kernel: Kernel, signature: Any, name: str) -> str:
     module = ir.Module()
     function = ir.Function(
         module, ir.FunctionType(ir.VoidType(), [ADDRESS, I32, I32, ADDRESS]), name
@@ -137,7 +139,7 @@ def _write(processor: Processor, kernel: Kernel, signature: Any, name: str) -> s
     return str(module)
 
 
-def _machine(processor: Processor) -> Any:
+def _machine(processor: InstructionSet) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
@@ -145,7 +147,7 @@ def _machine(processor: Processor) -> Any:
     return target.create_target_machine(features=processor.llvm_features, opt=2, jit=True)
 
 
-def _object_code(processor: Processor, source: str) -> bytes:
+def _object_code(processor: InstructionSet, source: str) -> bytes:
     machine, module = _machine(processor), binding.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -166,7 +168,7 @@ def version() -> str:
 
 
 @cache
-def _linker(processor: Processor) -> Any:
+def _linker(processor: InstructionSet) -> Any:
     """Holds the code for as long as the process lives."""
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(processor))
 
@@ -175,7 +177,7 @@ _linking = threading.Lock()
 
 
 @cache
-def _compiled(processor: Processor, kernel: Kernel, signature: Hashable) -> Any:
+def _compiled(processor: InstructionSet, kernel: Kernel, signature: Hashable) -> Any:
     name = f"{kernel.__name__}_{digest(processor.name, signature)}"
 
     def compile_to(path: Path) -> None:

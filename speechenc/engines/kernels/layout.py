@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
-from speechenc.engines.kernels.processors import Arithmetic, Precision, Processor
+from speechenc.engines.kernels.instruction_sets import Arithmetic, InstructionSet, Precision
 from speechenc.engines.kernels.values import Value
 
 BLOCK_MULTIPLE = 8
@@ -64,11 +64,11 @@ class Layout:
 
 
 # Equal ones are then one object, which is quick to hash.
-_layout, _arithmetic = cache(Layout), cache(Processor.arithmetic)
+_layout, _arithmetic = cache(Layout), cache(InstructionSet.arithmetic)
 
 
 @cache
-def layout_for(processor: Processor, precision: Precision, width: int) -> Layout:
+def layout_for(processor: InstructionSet, precision: Precision, width: int) -> Layout:
     """The blocks that cover `width` values with the least padding."""
     arithmetic = _arithmetic(processor, precision)
     block = arithmetic.longest_block

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from speechenc.engines.kernels.code import Code, Pointer, Variable
+from speechenc.engines.kernels.instruction_sets import Arithmetic
 from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, MIDDLE_LEVEL, Layout, divide_up
-from speechenc.engines.kernels.processors import Arithmetic
 from speechenc.engines.kernels.values import F16, F32, I32, TYPE_OF_SIZE, Index, Value
 
 TILE_ROWS = 6

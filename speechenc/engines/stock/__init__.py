@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from speechenc.engines.buffers import Buffers
 from speechenc.engines.graph import Graph
-from speechenc.engines.memory import Memory
+from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.native import Node
 from speechenc.engines.stock.attending import Attending
 from speechenc.engines.stock.flash import flash_size
@@ -21,7 +21,7 @@ class StockForm:
     def __init__(self, buffers: Buffers) -> None:
         self._buffers, self._is_exact = buffers, True
         self._weights = ResidentWeights(buffers)
-        self._pools: dict[Memory, ResidentMemory] = {}
+        self._pools: dict[KVCache, ResidentMemory] = {}
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
         # Some files keep their convolutions in 16 bits, even where all else is float32.
@@ -33,12 +33,12 @@ class StockForm:
         """Flash attention holds keys and values in 16 bits, which `f32` weights rule out."""
         return None if self._is_exact else flash_size(self._buffers.device, head_size)
 
-    def allocate(self, memory: Memory) -> None:
+    def allocate(self, memory: KVCache) -> None:
         self._pools[memory] = ResidentMemory(
             self._buffers, memory, self._flash_size(memory.head_size)
         )
 
-    def release(self, memory: Memory) -> None:
+    def release(self, memory: KVCache) -> None:
         if pool := self._pools.pop(memory, None):
             pool.close()
 

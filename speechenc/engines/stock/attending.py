@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from speechenc.engines import taps
+from speechenc.engines import conv_indices
 from speechenc.engines import tensor as steps
-from speechenc.engines.memory import Memory, Places
+from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.stock.flash import flash_attention
 from speechenc.engines.stock.resident import ResidentMemory
@@ -24,7 +24,7 @@ class Attending:
     def __init__(
         self,
         shaping: Shaping,
-        pools: Mapping[Memory, ResidentMemory],
+        pools: Mapping[KVCache, ResidentMemory],
         flash_size: Callable[[int], int | None],
     ) -> None:
         self._shaping, self._make, self._pools = shaping, shaping.make, pools
@@ -43,7 +43,9 @@ class Attending:
         if places:
             positions = self._leaf(("positions", places), lambda: places.positions[:rows])
         else:
-            positions = self._leaf(tensor.segments, partial(taps.positions, tensor.segments), False)
+            positions = self._leaf(
+                tensor.segments, partial(conv_indices.positions, tensor.segments), False
+            )
         heads = self._make(ggml.ggml_reshape_3d, x, size, tensor.width // size, rows)
         settings = (turned, _HALVES if halves else _NEIGHBOURS, 0, base, *_NO_SCALING)
         result = self._make(ggml.ggml_rope_ext, heads, positions, None, *settings)
@@ -142,7 +144,7 @@ def _causal_mask(length: int, is_flash: bool) -> NDArray[Any]:
     return np.triu(_nothing_seen(length, length, is_flash), 1)
 
 
-def _stream_mask(places: Places, rows: int, span: int, is_flash: bool) -> NDArray[Any]:
+def _stream_mask(places: CacheIndex, rows: int, span: int, is_flash: bool) -> NDArray[Any]:
     mask = _nothing_seen(rows, span, is_flash)
     for row in range(rows):
         mask[row, places.reads[places.streams[row], : places.positions[row] + 1]] = 0

@@ -5,7 +5,7 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.engines.buffers import Buffers
 from speechenc.engines.graph import Arena, upload
-from speechenc.engines.memory import Memory
+from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.storage import F16, F32, Stored
 from speechenc.engines.weights import Matrix
@@ -17,7 +17,7 @@ _FLASH_ROWS = 256  # CUDA's kernels for few queries need a multiple of this many
 class ResidentMemory:
     """A cache as one tensor: each row holds a token's keys and then its values."""
 
-    def __init__(self, buffers: Buffers, memory: Memory, flash_size: int | None) -> None:
+    def __init__(self, buffers: Buffers, memory: KVCache, flash_size: int | None) -> None:
         """For flash attention, heads are padded to `flash_size` and held in 16 bits."""
         self._buffers, self._arena = buffers, Arena()
         self.is_flash, self.head_size = flash_size is not None, flash_size or memory.head_size

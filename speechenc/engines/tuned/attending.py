@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.arrays import Floats, Indices
-from speechenc.engines import taps
+from speechenc.engines import conv_indices
 from speechenc.engines import tensor as steps
-from speechenc.engines.kernels import attention, recall, rowwise
+from speechenc.engines.kernels import attention, cached_attention, rowwise
 from speechenc.engines.kernels.compiler import Rows
+from speechenc.engines.kernels.instruction_sets import Precision
 from speechenc.engines.kernels.layout import divide_up
-from speechenc.engines.kernels.processors import Precision
-from speechenc.engines.memory import Memory
+from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.tensor import Segments, Tensor
 from speechenc.engines.tuned.launcher import FLOAT, Launcher, Pending, row_ranges
 
 
 class Attending:
     def __init__(
-        self, launcher: Launcher, precision: Precision, pools: Mapping[Memory, NDArray[Any]]
+        self, launcher: Launcher, precision: Precision, pools: Mapping[KVCache, NDArray[Any]]
     ) -> None:
         self._launcher, self._precision, self._pools = launcher, precision, pools
         self._turns: dict[tuple[object, ...], Floats] = {}
@@ -53,7 +53,9 @@ class Attending:
         rates[:turned] = np.tile(pair_rates, 2) if halves else np.repeat(pair_rates, 2)
         signs = np.sort(signs) if halves else signs
         turns = np.empty((2, x.rows, size), np.float32)
-        positions = step.places.positions[: x.rows] if step.places else taps.positions(x.segments)
+        positions = (
+            step.places.positions[: x.rows] if step.places else conv_indices.positions(x.segments)
+        )
 
         def fill() -> None:
             angles = positions.astype(np.float32)[:, None] * rates
@@ -113,13 +115,13 @@ class Attending:
             head=head,
         )
 
-    def _pool(self, memory: Memory) -> dict[str, object]:
+    def _pool(self, memory: KVCache) -> dict[str, object]:
         return dict(pool=self._pools[memory], heads=memory.heads, size=range(memory.head_size))
 
     def remember(self, step: steps.Remember, keys: Tensor, values: Tensor) -> Rows:
         launcher = self._launcher
         return launcher.launch(
-            recall.remember,
+            cached_attention.remember,
             1,
             FLOAT,
             keys=launcher.floats(keys),
@@ -132,7 +134,7 @@ class Attending:
     def recall(self, step: steps.Recall, queries: Tensor, *after: Tensor) -> Rows:
         launcher, memory, places = self._launcher, step.memory, step.places
         return launcher.launch(
-            recall.recall,
+            cached_attention.recall,
             queries.rows,
             queries.width * FLOAT,
             queries=launcher.floats(queries),

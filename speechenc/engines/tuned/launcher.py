@@ -17,8 +17,8 @@ from speechenc.engines.kernels import product, rowwise
 from speechenc.engines.kernels.code import CACHE_LINE
 from speechenc.engines.kernels.compiler import Call, Kernel, Rows
 from speechenc.engines.kernels.epilogue import Effect, Epilogue, Target
+from speechenc.engines.kernels.instruction_sets import InstructionSet
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
-from speechenc.engines.kernels.processors import Processor
 from speechenc.engines.kernels.tile import TILE_ROWS
 from speechenc.engines.native import Node
 from speechenc.engines.tensor import Activation, Segments, Tensor
@@ -49,7 +49,7 @@ class Pending:
 
 
 class Launcher:
-    def __init__(self, graph: Graph, processor: Processor, threads: int) -> None:
+    def __init__(self, graph: Graph, processor: InstructionSet, threads: int) -> None:
         self.graph, self.processor, self._threads = graph, processor, threads
         self.made: dict[Tensor, Rows | Pending] = {}
 
@@ -109,7 +109,7 @@ _tiling = cache(product.Tiling)  # Equal ones are then one object, which is quic
 
 @lru_cache(maxsize=64)
 def _tasks(
-    processor: Processor, threads: int, kernel: Kernel, rows: int, width: int, block: int
+    processor: InstructionSet, threads: int, kernel: Kernel, rows: int, width: int, block: int
 ) -> tuple[dict[str, object], int]:
     """The arguments that tell a kernel the columns of a task, and the rows of a task."""
     unit = math.lcm(processor.panel, block)

@@ -8,10 +8,10 @@ import numpy as np
 
 from speechenc.arrays import Bytes
 from speechenc.engines.kernels.compiler import Call, version
+from speechenc.engines.kernels.instruction_sets import InstructionSet, Precision
 from speechenc.engines.kernels.layout import Layout, divide_up, layout_for
 from speechenc.engines.kernels.packing import pack_weights
-from speechenc.engines.kernels.processors import Precision, Processor
-from speechenc.engines.tuned.nibbles import has_nibbles, nibble_panels
+from speechenc.engines.tuned.q4_panels import has_nibbles, nibble_panels
 from speechenc.engines.weights import Matrix
 from speechenc.files import cache_folder, cached, digest, mapped
 
@@ -41,7 +41,7 @@ class _Plan:
         panels = matrix.groups * divide_up(matrix.outputs // matrix.groups, layout.panel)
         return panels, self.taps * layout.blocks(self.width) * layout.weight_block_bytes
 
-    def packed(self, processor: Processor) -> Bytes:
+    def packed(self, processor: InstructionSet) -> Bytes:
         if self.layout.arithmetic.nibbles:
             return nibble_panels(self.matrix, self.layout)
         groups = self.matrix.groups
@@ -58,7 +58,7 @@ class _Plan:
         return Panels(self.layout, self.taps, self.layout.blocks(self.width), data)
 
 
-def _plan(processor: Processor, matrix: Matrix, model: Precision) -> _Plan:
+def _plan(processor: InstructionSet, matrix: Matrix, model: Precision) -> _Plan:
     """Files keep convolutions in floats whatever their type; those follow the rest of the model."""
     taps, width = matrix.taps, matrix.inputs
     precision = Precision.FLOAT if model is Precision.FLOAT else Precision.BITS_16
@@ -81,7 +81,9 @@ def precision_of(matrices: Sequence[Matrix]) -> Precision:
     return Precision.FLOAT if all(matrix.is_float32 for matrix in linear) else Precision.BITS_16
 
 
-def pack(processor: Processor, matrices: Sequence[Matrix], key: str | None) -> dict[Matrix, Panels]:
+def pack(
+    processor: InstructionSet, matrices: Sequence[Matrix], key: str | None
+) -> dict[Matrix, Panels]:
     """Repack a network's matrices; without a `key`, in memory."""
     precision = precision_of(matrices)
     plans = [_plan(processor, matrix, precision) for matrix in matrices]

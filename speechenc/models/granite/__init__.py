@@ -8,7 +8,7 @@ from speechenc.models.granite.decoder import DecoderConfig
 from speechenc.models.granite.dialects import DIALECTS
 from speechenc.models.granite.network import BANK, WINDOW_SIZE, Config, Granite
 from speechenc.models.granite.transcriber import GraniteTranscriber
-from speechenc.models.language_model import LanguageModel
+from speechenc.models.layers.language_model import LanguageModel
 from speechenc.models.transcribe_cpp import CENTRED_MEL, front_end, mel_tensors
 from speechenc.store.checkpoint import read_json
 from speechenc.store.model_file import ModelFile

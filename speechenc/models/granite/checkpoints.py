@@ -1,12 +1,12 @@
 """The names that transformers gives to Granite Speech."""
 
 from speechenc.audio import SAMPLE_RATE
-from speechenc.models.dialect import Dialect, Names, keys_under, setting
+from speechenc.models.dialect import Dialect, Names, keys_under
 from speechenc.models.granite.decoder import FACTOR_KEYS
 from speechenc.models.granite.lora import merge_adapter
 from speechenc.models.granite.network import BANK, HOP, WINDOW_SIZE
-from speechenc.models.language_model_names import CHECKPOINT_KEYS, CHECKPOINT_TENSORS
-from speechenc.store.model_file import ModelFile
+from speechenc.models.layers.language_model_names import CHECKPOINT_KEYS, CHECKPOINT_TENSORS
+from speechenc.store.model_file import ModelFile, setting
 
 FRONT_END = {
     "sample_rate": SAMPLE_RATE,

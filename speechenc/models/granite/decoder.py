@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from speechenc.models.dialect import Names, keys_under, may_be_zero
-from speechenc.models.language_model import LanguageModelConfig
-from speechenc.models.language_model_names import (
+from speechenc.models.layers.language_model import LanguageModelConfig
+from speechenc.models.layers.language_model_names import (
     CRISPASR_KEYS,
     LLAMA_CPP_TENSORS,
     TRANSCRIBE_CPP_KEYS,

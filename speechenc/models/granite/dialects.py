@@ -1,12 +1,12 @@
 """The names of Granite's encoder and projector in each GGUF dialect."""
 
 from speechenc.audio import SAMPLE_RATE
-from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under, leading_size, setting
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under, leading_size
 from speechenc.models.granite import decoder
 from speechenc.models.granite.checkpoints import CHECKPOINT, FRONT_END, SPELT_OUT
 from speechenc.models.granite.network import BANK, FEATURES
 from speechenc.models.transcribe_cpp import front_end
-from speechenc.store.model_file import ARCHITECTURE, ModelFile
+from speechenc.store.model_file import ARCHITECTURE, ModelFile, setting
 
 
 def _last_size(tensor: str) -> Key:

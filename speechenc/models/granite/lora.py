@@ -4,9 +4,8 @@ import math
 import re
 
 from speechenc.engines.storage import Stored
-from speechenc.models.dialect import setting
 from speechenc.store.checkpoint import ADAPTER_FILE, read_json, read_safetensors
-from speechenc.store.model_file import ModelFile
+from speechenc.store.model_file import ModelFile, setting
 
 _UNSUPPORTED = ("use_dora", "alpha_pattern", "fan_in_fan_out")
 

@@ -15,13 +15,14 @@ from speechenc.audio.spectral import MelBank, log_mel, paired
 from speechenc.audio.windows import Windowing
 from speechenc.engines import ops
 from speechenc.engines.tensor import PADDING, Tensor
-from speechenc.models.conformer import ConformerBlock, ConvolutionShape, ShawPositions
-from speechenc.models.ctc import Alphabet
 from speechenc.models.dialect import may_be_zero
-from speechenc.models.family import Encoder, Grid, Layer, States
+from speechenc.models.family import Encoder, Grid, States
+from speechenc.models.layers.conformer import ConformerBlock, ConvolutionShape, ShawPositions
+from speechenc.models.layers.text_decoder import CrossAttention
+from speechenc.models.layers.transformer import BlockShape, FeedForward, SelfAttention
 from speechenc.models.parameters import Parameters, Role
-from speechenc.models.text_decoder import CrossAttention
-from speechenc.models.transformer import BlockShape, FeedForward, SelfAttention
+from speechenc.results import Layer
+from speechenc.text.alphabet import Alphabet
 
 BANK = MelBank(80, 512, htk=True)
 WINDOW_SIZE, HOP = 400, 160

@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from speechenc.errors import UsageError
-from speechenc.models.dialect import setting
+from speechenc.models.decoding.transcriber import (
+    ChatTranscriber,
+    ChunkTranscript,
+    Clip,
+    DecodeOptions,
+)
 from speechenc.models.granite.decoder import DecoderConfig
-from speechenc.models.languages import choose_language, usual_code
-from speechenc.models.transcriber import ChatTranscriber, Clip, Reading, Wishes
+from speechenc.store.model_file import setting
+from speechenc.text.languages import choose_language, usual_code
 
 _TRANSCRIBE = "can you transcribe the speech into a written format?"
 _PUNCTUATE = "transcribe the speech with proper punctuation and capitalization."
@@ -21,25 +26,27 @@ _ROLE, _ROLE_END, _END = "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|
 
 
 class GraniteTranscriber(ChatTranscriber[DecoderConfig]):
-    honours = ("language", "translate", "prompt")
+    supported_options = ("language", "translate", "prompt")
     split = "granite"
 
-    def settle(self, wishes: Wishes) -> Wishes:
-        if wishes.language and not wishes.translate:
+    def validate(self, options: DecodeOptions) -> DecodeOptions:
+        if options.language and not options.translate:
             raise UsageError("Granite takes --language only as the target of --translate")
-        if not wishes.translate:
-            return wishes
-        if wishes.prompt:
+        if not options.translate:
+            return options
+        if options.prompt:
             raise UsageError("Granite's --prompt is its whole instruction; leave out --translate")
         if setting(self.file, "stt.capability.translate") is False:
             raise UsageError("this Granite model was not trained to translate")
-        return replace(wishes, language=choose_language(wishes.language or "en", _TARGETS.split()))
+        return replace(
+            options, language=choose_language(options.language or "en", _TARGETS.split())
+        )
 
-    def _instruction(self, wishes: Wishes) -> str:
-        if wishes.translate:
-            return f"translate the speech to {wishes.language}."
+    def _instruction(self, options: DecodeOptions) -> str:
+        if options.translate:
+            return f"translate the speech to {options.language}."
         punctuates = setting(self.file, "stt.variant") == "granite-speech-4.1-2b"
-        return wishes.prompt or (_PUNCTUATE if punctuates else _TRANSCRIBE)
+        return options.prompt or (_PUNCTUATE if punctuates else _TRANSCRIBE)
 
     def _has_roles(self) -> bool:
         """CrispASR stores no template. There the taps mark `-plus`, and the vocabulary 3.x."""
@@ -58,9 +65,9 @@ class GraniteTranscriber(ChatTranscriber[DecoderConfig]):
             self.tokens("", " " * is_plus + instruction, _END, "\n", _ROLE, "assistant", _ROLE_END),
         )
 
-    def read(self, clips: Sequence[Clip], wishes: Wishes) -> list[Reading]:
-        before, after = self._prompt(self._instruction(wishes))
+    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+        before, after = self._prompt(self._instruction(options))
         for clip in clips:
-            clip.recording.language = wishes.language and usual_code(wishes.language)
-        found = self.answers(before, clips, after, {self.config.end_token}, wishes.beam)
+            clip.recording.language = options.language and usual_code(options.language)
+        found = self.answers(before, clips, after, {self.config.end_token}, options.beam)
         return list(map(self.whole_clip, clips, found))

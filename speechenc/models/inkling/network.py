@@ -14,9 +14,10 @@ from speechenc.audio.windows import Windowing
 from speechenc.engines import ops
 from speechenc.engines.tensor import Tensor
 from speechenc.engines.weights import Table
-from speechenc.models.family import Encoder, Grid, Layer, States
+from speechenc.models.family import Encoder, Grid, States
 from speechenc.models.inkling.vision import EPSILON, ImageTower
 from speechenc.models.parameters import Parameters, Role
+from speechenc.results import Layer
 
 BANK = MelBank(bands=80, fft_size=1600)
 HOP = 800

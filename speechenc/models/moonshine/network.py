@@ -11,11 +11,12 @@ from speechenc.audio.windows import Windowing
 from speechenc.engines import ops
 from speechenc.engines.tensor import Rotary, Tensor
 from speechenc.models.dialect import may_be_zero
-from speechenc.models.family import Encoder, Grid, Layer, States
+from speechenc.models.family import Encoder, Grid, States
+from speechenc.models.layers.strided import receptive_field
+from speechenc.models.layers.text_decoder import TextDecoder
+from speechenc.models.layers.transformer import BlockShape, TransformerBlock, through
 from speechenc.models.parameters import Parameters
-from speechenc.models.strided import receptive_field
-from speechenc.models.text_decoder import TextDecoder
-from speechenc.models.transformer import BlockShape, TransformerBlock, through
+from speechenc.results import Layer
 
 KERNELS, STRIDES = (127, 7, 3), (64, 3, 2)
 

@@ -4,14 +4,14 @@ from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.models.family import Decoder, Extras, Family, Published
-from speechenc.models.language_model import LanguageModel, LanguageModelConfig
-from speechenc.models.languages import LANGUAGES
+from speechenc.models.layers.language_model import LanguageModel, LanguageModelConfig
 from speechenc.models.qwen3_asr.dialects import DIALECTS
 from speechenc.models.qwen3_asr.network import BANK, HOP, Config, Qwen3Asr
 from speechenc.models.qwen3_asr.transcriber import Qwen3AsrTranscriber
 from speechenc.models.transcribe_cpp import CENTRED_MEL, front_end, mel_tensors
 from speechenc.store.model_file import ModelFile
 from speechenc.store.vocabulary import TOKENS, read_chat_template, read_vocabulary
+from speechenc.text.languages import LANGUAGES
 
 _SPECIAL_TOKENS = {
     "stt.qwen3_asr.audio_token_id": "<|audio_pad|>",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under, leading_size
-from speechenc.models.language_model_names import (
+from speechenc.models.layers.language_model_names import (
     CHECKPOINT_KEYS,
     CHECKPOINT_TENSORS,
     CRISPASR_KEYS,

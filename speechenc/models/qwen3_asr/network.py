@@ -12,11 +12,12 @@ from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.spectral import MelBank, log_mel
 from speechenc.audio.windows import Windowing
-from speechenc.engines import ops, taps
+from speechenc.engines import conv_indices, ops
 from speechenc.engines.tensor import PADDING, Tensor
-from speechenc.models.family import Encoder, Grid, Layer, States
+from speechenc.models.family import Encoder, Grid, States
+from speechenc.models.layers.transformer import BlockShape, TransformerBlock, cut, through
 from speechenc.models.parameters import Parameters
-from speechenc.models.transformer import BlockShape, TransformerBlock, cut, through
+from speechenc.results import Layer
 
 BANK = MelBank(bands=128, fft_size=400)
 HOP = 160
@@ -51,7 +52,7 @@ def _chunked(x: Tensor) -> Tensor:
     lengths = cut(x.segments, CHUNK)
     padded = tuple(min(CHUNK, length + -length % _STRIDE) for length in lengths)
     table = np.full(sum(padded), PADDING, np.int32)
-    table[taps.positions(padded) < np.repeat(lengths, padded)] = np.arange(x.rows)
+    table[conv_indices.positions(padded) < np.repeat(lengths, padded)] = np.arange(x.rows)
     return ops.lookup(x, table, padded)
 
 
@@ -73,7 +74,7 @@ class Stem:
             x = ops.gelu(ops.convolve_2d(x, convolution, bands, stride=2, padding=1))
             bands //= 2
         x = ops.convolve(x, self.out, stride=bands)
-        x = x + ops.constant(self.positions[taps.positions(x.segments)])
+        x = x + ops.constant(self.positions[conv_indices.positions(x.segments)])
         return x.regrouped(clips)
 
 

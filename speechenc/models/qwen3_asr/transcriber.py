@@ -3,39 +3,44 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from speechenc.models.language_model import LanguageModelConfig
-from speechenc.models.languages import LANGUAGES, choose_language, usual_code
-from speechenc.models.search import Hypothesis
-from speechenc.models.transcriber import ChatTranscriber, Clip, Reading, Wishes
+from speechenc.models.decoding.search import Hypothesis
+from speechenc.models.decoding.transcriber import (
+    ChatTranscriber,
+    ChunkTranscript,
+    Clip,
+    DecodeOptions,
+)
+from speechenc.models.layers.language_model import LanguageModelConfig
+from speechenc.text.languages import LANGUAGES, choose_language, usual_code
 
 _START, _END, _TEXT = "<|im_start|>", "<|im_end|>", "<asr_text>"
 
 
 class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
-    honours = ("language", "prompt")
+    supported_options = ("language", "prompt")
     split = "qwen2"
 
-    def settle(self, wishes: Wishes) -> Wishes:
+    def validate(self, options: DecodeOptions) -> DecodeOptions:
         names = [language.name for language in LANGUAGES]
         return replace(
-            super().settle(wishes),
-            language=wishes.language and choose_language(wishes.language, names),
+            super().validate(options),
+            language=options.language and choose_language(options.language, names),
         )
 
-    def read(self, clips: Sequence[Clip], wishes: Wishes) -> list[Reading]:
-        system = f"system\n{wishes.prompt or ''}"
+    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+        system = f"system\n{options.prompt or ''}"
         before = self.tokens(_START, system, _END, "\n", _START, "user\n", "<|audio_start|>")
         answer = (
-            (f"assistant\nlanguage {wishes.language}", _TEXT)
-            if wishes.language
+            (f"assistant\nlanguage {options.language}", _TEXT)
+            if options.language
             else ("assistant\n",)
         )
         after = self.tokens("<|audio_end|>", "", _END, "\n", _START, *answer)
         ends = self.tokens(_END, "", "<|endoftext|>")
-        found = self.answers(before, clips, after, ends, wishes.beam)
-        return [self._reading(*each, wishes.language) for each in zip(clips, found, strict=True)]
+        found = self.answers(before, clips, after, ends, options.beam)
+        return [self._reading(*each, options.language) for each in zip(clips, found, strict=True)]
 
-    def _reading(self, clip: Clip, hypothesis: Hypothesis, language: str | None) -> Reading:
+    def _reading(self, clip: Clip, hypothesis: Hypothesis, language: str | None) -> ChunkTranscript:
         tokens, marker, first = hypothesis.tokens, self.tokenizer.number(_TEXT), 0
         if marker in tokens:
             first = tokens.index(marker) + 1

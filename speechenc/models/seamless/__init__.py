@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from speechenc.models.family import Decoder, Family, Published
-from speechenc.models.seamless import checkpoints, dialects, text
+from speechenc.models.seamless import checkpoints, decoder, dialects
 from speechenc.models.seamless.network import Config, Seamless, W2vBert
 from speechenc.models.seamless.transcriber import SeamlessTranscriber
 from speechenc.models.seamless.unity_cpp import UNITY_CPP
@@ -11,7 +11,9 @@ from speechenc.models.seamless.unity_cpp import UNITY_CPP
 _W2V_BERT = Config(24, 1024, 16, 4096)
 _VERSION_2 = replace(_W2V_BERT, expansion=True, adaptor_layers=1)
 _VERSION_1 = replace(_VERSION_2, causal=False, positions="relative")
-_MEDIUM_TEXT = text.DecoderConfig(12, 1024, 4096, 256206, languages=("eng",), language_tokens=(4,))
+_MEDIUM_TEXT = decoder.DecoderConfig(
+    12, 1024, 4096, 256206, languages=("eng",), language_tokens=(4,)
+)
 _LARGE_TEXT = replace(_MEDIUM_TEXT, layers=24, hidden=8192, vocabulary=256102)
 
 FAMILY = Family(
@@ -30,9 +32,12 @@ FAMILY = Family(
         ),
     },
     decoder=Decoder(
-        text.DecoderConfig, text.text_decoder, SeamlessTranscriber, is_in=text.holds_decoder
+        decoder.DecoderConfig,
+        decoder.text_decoder,
+        SeamlessTranscriber,
+        is_in=decoder.holds_decoder,
     ),
-    extras=text.extras,
+    extras=decoder.extras,
 )
 
 W2V_BERT_FAMILY = Family(

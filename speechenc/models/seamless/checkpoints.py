@@ -2,10 +2,10 @@
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.models import character_head
-from speechenc.models.dialect import Dialect, Key, Names, setting
+from speechenc.models.dialect import Dialect, Key, Names
+from speechenc.models.seamless.decoder import LANGUAGE_KEYS
 from speechenc.models.seamless.network import BANDS
-from speechenc.models.seamless.text import LANGUAGE_KEYS
-from speechenc.store.model_file import ModelFile
+from speechenc.store.model_file import ModelFile, setting
 
 BLOCK_TENSORS = {
     "norm_ff1": "ffn1_layer_norm",

@@ -14,16 +14,15 @@ from speechenc.engines import ops
 from speechenc.engines.tensor import Tensor
 from speechenc.engines.weights import Matrix
 from speechenc.models.character_head import CharacterHeadConfig
-from speechenc.models.conformer import (
+from speechenc.models.dialect import may_be_zero
+from speechenc.models.family import Encoder, Grid, States
+from speechenc.models.layers.conformer import (
     ConformerBlock,
     ConvolutionShape,
     ShawPositions,
     SinusoidPositions,
 )
-from speechenc.models.dialect import may_be_zero
-from speechenc.models.family import Encoder, Grid, Layer, States
-from speechenc.models.parameters import Parameters
-from speechenc.models.transformer import (
+from speechenc.models.layers.transformer import (
     BlockShape,
     FeedForward,
     Positions,
@@ -31,6 +30,8 @@ from speechenc.models.transformer import (
     TransformerBlock,
     through,
 )
+from speechenc.models.parameters import Parameters
+from speechenc.results import Layer
 
 BANDS = 80
 FRAME_PERIOD = 2 * kaldi.HOP

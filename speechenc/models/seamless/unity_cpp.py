@@ -7,11 +7,11 @@ import itertools
 import math
 
 from speechenc.errors import ModelError
-from speechenc.models.dialect import Dialect, Key, Names, setting
+from speechenc.models.dialect import Dialect, Key, Names
 from speechenc.models.seamless.checkpoints import BLOCK_TENSORS
+from speechenc.models.seamless.decoder import LANGUAGE_KEYS
 from speechenc.models.seamless.network import BANDS
-from speechenc.models.seamless.text import LANGUAGE_KEYS
-from speechenc.store.model_file import ModelFile
+from speechenc.store.model_file import ModelFile, setting
 from speechenc.store.unity import LAYOUT
 
 _BLOCKS, _ADAPTOR = "speech_encoder.inner.layers", "speech_encoder.adaptor_layers"

@@ -3,8 +3,8 @@
 from itertools import count, takewhile
 
 from speechenc.models.character_head import find_blank
-from speechenc.models.dialect import PRESENT, Dialect, Key, Names, setting
-from speechenc.store.model_file import ARCHITECTURE, ModelFile
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names
+from speechenc.store.model_file import ARCHITECTURE, ModelFile, setting
 from speechenc.store.vocabulary import TOKENS, filler
 
 

@@ -5,10 +5,10 @@ import numpy as np
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.storage import Stored
 from speechenc.models import character_head
-from speechenc.models.dialect import Dialect, Names, keys_under, setting
+from speechenc.models.dialect import Dialect, Names, keys_under
 from speechenc.models.transcribe_cpp import SIZES
 from speechenc.models.wav2vec2.crispasr import CRISPASR
-from speechenc.store.model_file import ARCHITECTURE, ModelFile
+from speechenc.store.model_file import ARCHITECTURE, ModelFile, setting
 
 SPEECHENC = Dialect(
     "speechenc",

@@ -13,10 +13,11 @@ from speechenc.audio.windows import Windowing
 from speechenc.engines import ops
 from speechenc.engines.tensor import Tensor
 from speechenc.models.character_head import CharacterHeadConfig
-from speechenc.models.family import Encoder, Grid, Layer, States
+from speechenc.models.family import Encoder, Grid, States
+from speechenc.models.layers.strided import receptive_field
+from speechenc.models.layers.transformer import BlockShape, TransformerBlock, through
 from speechenc.models.parameters import Parameters
-from speechenc.models.strided import receptive_field
-from speechenc.models.transformer import BlockShape, TransformerBlock, through
+from speechenc.results import Layer
 
 
 @dataclass(frozen=True)

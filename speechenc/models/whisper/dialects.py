@@ -4,9 +4,9 @@ from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.storage import Stored
-from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under, setting
+from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under
 from speechenc.models.transcribe_cpp import CENTRED_MEL, SIZES, front_end
-from speechenc.models.whisper import implied
+from speechenc.models.whisper import whisper_cpp
 from speechenc.models.whisper.network import (
     FFT_SIZE,
     FRAMES,
@@ -15,7 +15,7 @@ from speechenc.models.whisper.network import (
     SAMPLES,
     SECONDS,
 )
-from speechenc.store.model_file import ARCHITECTURE, ModelFile
+from speechenc.store.model_file import ARCHITECTURE, ModelFile, setting
 from speechenc.store.vocabulary import TOKENS, read_vocabulary
 from speechenc.store.whisper_bin import CONTAINER
 
@@ -62,7 +62,7 @@ TRANSCRIBE_CPP = Dialect(
 
 def vocabulary_of(source: ModelFile) -> dict[str, Any]:
     if source.container == CONTAINER:
-        return implied.vocabulary(source)
+        return whisper_cpp.vocabulary(source)
     return read_vocabulary(source.path, setting(source, "vocab_size"))
 
 
@@ -206,15 +206,15 @@ WHISPER_CPP = Dialect(
             **_whisper_cpp_keys("text"),
             "vocabulary": "n_vocab",
             "positions": "n_text_ctx",
-            "start_token": implied.start_token,
-            "end_token": implied.end_token,
-            "no_timestamps_token": implied.no_timestamps_token,
-            "multilingual": implied.is_multilingual,
+            "start_token": whisper_cpp.start_token,
+            "end_token": whisper_cpp.end_token,
+            "no_timestamps_token": whisper_cpp.no_timestamps_token,
+            "multilingual": whisper_cpp.is_multilingual,
             "languages": lambda f: (
-                implied.language_slots(f) if implied.is_multilingual(f) else None
+                whisper_cpp.language_slots(f) if whisper_cpp.is_multilingual(f) else None
             ),
-            "suppressed": implied.suppressed,
-            "suppressed_first": implied.suppressed_first,
+            "suppressed": whisper_cpp.suppressed,
+            "suppressed_first": whisper_cpp.suppressed_first,
         },
         _WHISPER_CPP_TENSORS,
     ),

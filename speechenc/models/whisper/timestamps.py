@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from speechenc.arrays import Floats
-from speechenc.models.search import log_sum_exp
+from speechenc.models.decoding.search import log_sum_exp
 from speechenc.models.whisper.network import FRAMES, SECONDS, DecoderConfig
 
 STEP = SECONDS / FRAMES

@@ -11,15 +11,15 @@ from itertools import accumulate, islice, pairwise
 
 from speechenc.arrays import Floats
 from speechenc.errors import UsageError
-from speechenc.models.ctc import Word
-from speechenc.models.languages import choose_language, likeliest
-from speechenc.models.search import Hypothesis, Request, log_sum_exp, search
-from speechenc.models.streams import Streams
-from speechenc.models.text_decoder import TextDecoder
-from speechenc.models.transcriber import Clip, Reading, Segment, Transcriber, Wishes
+from speechenc.models.decoding.search import Hypothesis, Request, log_sum_exp, search
+from speechenc.models.decoding.streams import Streams
+from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, DecodeOptions, Transcriber
+from speechenc.models.layers.text_decoder import TextDecoder
 from speechenc.models.whisper.network import DecoderConfig
 from speechenc.models.whisper.timestamps import STEP, Stretch, Timestamps
-from speechenc.models.whisper.word_times import token_frames
+from speechenc.models.whisper.token_times import token_frames
+from speechenc.results import Segment, Word
+from speechenc.text.languages import choose_language, likeliest
 
 # The thresholds of Radford et al., section 4.5.
 _TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
@@ -35,7 +35,7 @@ def _ends_silently(text: str) -> bool:
 
 
 class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
-    honours = ("language", "translate", "prompt")
+    supported_options = ("language", "translate", "prompt")
     times_words = True
     split = "gpt2"
 
@@ -47,61 +47,63 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
     def _language_tokens(self) -> dict[str, int]:
         return {code: self.tokens(f"<|{code}|>")[0] for code in self.config.languages}
 
-    def settle(self, wishes: Wishes) -> Wishes:
+    def validate(self, options: DecodeOptions) -> DecodeOptions:
         config = self.config
         if config.vocabulary <= config.no_timestamps_token + 1:
             raise self.file.error("its vocabulary has no timestamp tokens, which decoding needs")
-        if wishes.translate and not config.multilingual:
+        if options.translate and not config.multilingual:
             raise UsageError("an English-only model cannot honour --translate")
-        if len(self._earlier_text(wishes)) > config.positions // 2:
+        if len(self._earlier_text(options)) > config.positions // 2:
             raise UsageError(
                 f"--prompt is too long: Whisper takes {config.positions // 2 - 1} tokens"
             )
-        language = wishes.language or (None if config.multilingual else "en")
-        return replace(wishes, language=language and choose_language(language, config.languages))
+        language = options.language or (None if config.multilingual else "en")
+        return replace(options, language=language and choose_language(language, config.languages))
 
-    def _earlier_text(self, wishes: Wishes) -> list[int]:
-        if not wishes.prompt:
+    def _earlier_text(self, options: DecodeOptions) -> list[int]:
+        if not options.prompt:
             return []
-        return [self.config.previous_text_token, *self.tokens("", f" {wishes.prompt.strip()}")]
+        return [self.config.previous_text_token, *self.tokens("", f" {options.prompt.strip()}")]
 
-    def _task(self, clip: Clip, wishes: Wishes) -> list[int]:
+    def _task(self, clip: Clip, options: DecodeOptions) -> list[int]:
         config = self.config
         if not config.multilingual:
             return [config.start_token]
-        task = config.translate_token if wishes.translate else config.transcribe_token
+        task = config.translate_token if options.translate else config.transcribe_token
         return [config.start_token, self._language_tokens[str(clip.recording.language)], task]
 
-    def read(self, clips: Sequence[Clip], wishes: Wishes) -> list[Reading]:
-        config, embed, earlier = self.config, self.network.embed, self._earlier_text(wishes)
+    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+        config, embed, earlier = self.config, self.network.embed, self._earlier_text(options)
         sources = [clip.frames for clip in clips]
-        with self.streams(len(clips) * wishes.beam, config.positions + 1, sources) as streams:
+        with self.streams(len(clips) * options.beam, config.positions + 1, sources) as streams:
             openings = streams.begin([embed([config.start_token])] * len(clips), range(len(clips)))
             no_speech = config.no_timestamps_token - 1
             doubts = [
                 each[no_speech] - log_sum_exp(each) > math.log(_NO_SPEECH) for each in openings
             ]
             clips = [
-                self._with_language(*each, wishes)
+                self._with_language(*each, options)
                 for each in zip(clips, openings, doubts, strict=True)
             ]
             requests = []
             for source, clip in enumerate(clips):
-                prompt = embed(earlier + self._task(clip, wishes))
+                prompt = embed(earlier + self._task(clip, options))
                 limit = self.limit(clip, config.positions - len(prompt) - 1)
                 requests.append(Request(prompt, limit, source, self._timestamps.adjust))
-            found = self._with_fallback(streams, requests, doubts, wishes.beam)
+            found = self._with_fallback(streams, requests, doubts, options.beam)
             return [
-                self._reading(streams, source, clip, hypothesis, wishes)
+                self._reading(streams, source, clip, hypothesis, options)
                 for source, (clip, hypothesis) in enumerate(zip(clips, found, strict=True))
             ]
 
-    def _with_language(self, clip: Clip, logits: Floats, is_doubtful: bool, wishes: Wishes) -> Clip:
+    def _with_language(
+        self, clip: Clip, logits: Floats, is_doubtful: bool, options: DecodeOptions
+    ) -> Clip:
         """The first clip that surely holds speech decides for its recording; music does not."""
         language = (
-            wishes.language or clip.recording.language or likeliest(logits, self._language_tokens)
+            options.language or clip.recording.language or likeliest(logits, self._language_tokens)
         )
-        if is_doubtful and not wishes.language:
+        if is_doubtful and not options.language:
             return replace(clip, recording=replace(clip.recording, language=language))
         clip.recording.language = language
         return clip
@@ -136,25 +138,30 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
         return [max(each, key=lambda hypothesis: hypothesis.mean_score) for each in tries]
 
     def _reading(
-        self, streams: Streams, source: int, clip: Clip, hypothesis: Hypothesis, wishes: Wishes
-    ) -> Reading:
+        self,
+        streams: Streams,
+        source: int,
+        clip: Clip,
+        hypothesis: Hypothesis,
+        options: DecodeOptions,
+    ) -> ChunkTranscript:
         tokens, decode = hypothesis.tokens, self.tokenizer.decode
         stretches = list(self._timestamps.stretches(tokens, clip.seconds))
         stopped_at = self._timestamps.left_open_at(tokens)
         segments = [
             Segment(s.start, s.end, decode(tokens[n] for n in s.places).strip()) for s in stretches
         ]
-        if wishes.words and segments:
+        if options.words and segments:
             text = [tokens[place] for stretch in stretches for place in stretch.places]
             # What follows a stop is read anew, so none of these words may reach into it.
             read = replace(clip, seconds=min(clip.seconds, stopped_at or math.inf))
-            times = iter(self._token_times(streams, source, read, self._task(clip, wishes), text))
+            times = iter(self._token_times(streams, source, read, self._task(clip, options), text))
             for number, stretch in enumerate(stretches):
                 words = self._words(hypothesis, stretch, list(islice(times, len(stretch.places))))
                 segments[number] = replace(segments[number], words=words)
-        return Reading(
+        return ChunkTranscript(
             tuple(segment for segment in segments if segment.text),
-            is_sound=not self._repeats_itself(hypothesis),
+            is_reliable=not self._repeats_itself(hypothesis),
             stopped_at=stopped_at,
         )
 

@@ -1,0 +1,1 @@
+"""Forced alignment: word times for a known text, from a CTC head."""

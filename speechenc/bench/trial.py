@@ -1,0 +1,181 @@
+"""One configuration, measured in this process."""
+
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+
+from speechenc.api import load
+from speechenc.arrays import Floats
+from speechenc.audio import SAMPLE_RATE
+from speechenc.bench.sweep import Configuration
+from speechenc.bench.workload import Decoded, decode_fixed, load_decoder
+from speechenc.engines.meter import Meter
+from speechenc.errors import UsageError
+from speechenc.models.decoding.streams import TokenNetwork
+from speechenc.models.parameters import Parameters
+
+Result = TypeVar("Result")
+
+_DECODED_SECONDS = 30
+"""No decoder reads more at once."""
+_API_STAGES = {"front_end": "front end", "encoder": "encoder"}
+
+
+@dataclass(frozen=True)
+class Method:
+    repetitions: int
+    warm_ups: int
+    tokens: int
+    profiles: bool
+    checks: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    types: dict[str, str]
+    """The coarsest type of the weights in the `encoder` and any `decoder`."""
+    kernels: str
+    fallbacks: list[str]
+    samples: dict[str, list[float]]
+    """Seconds, by stage."""
+    operations: int
+    peak_bytes: int
+    device_bytes: int | None
+    profile: dict[str, dict[str, float]]
+    outputs: dict[str, Floats]
+    """From the `encoder` and any `decoder`."""
+
+
+def _coarsest_type(parameters: Parameters) -> str:
+    kinds = (parameter.stored.type for parameter in parameters.used.values())
+    return min(kinds, key=lambda kind: kind.block_bytes / kind.block_values).name
+
+
+class _Job:
+    def __init__(
+        self, configuration: Configuration, number: int, tokens: int, stack: ExitStack
+    ) -> None:
+        shares = configuration.threads.items()
+        threads = {name: (count + number) // configuration.jobs for name, count in shares}
+        if not all(threads.values()):
+            raise UsageError("more jobs than threads; raise -t")
+        name, self._tokens = configuration.full_name, tokens
+        self.model = stack.enter_context(load(name, device=configuration.device, threads=threads))
+        self.types = {"encoder": _coarsest_type(self.model.network.parameters)}
+        self.decoder: TokenNetwork | None = None
+        if tokens and (found := load_decoder(self.model)):
+            self.decoder, self.types["decoder"] = found[0], _coarsest_type(found[1])
+
+    def encode(self, samples: Floats) -> None:
+        self.model.stopwatch.seconds.clear()
+        result = self.model.encode(samples, sample_rate=SAMPLE_RATE)
+        self.frames, self._most_frames = (
+            result.embeddings,
+            int(_DECODED_SECONDS * result.frame_rate),
+        )
+
+    def decode(self) -> Decoded:
+        assert self.decoder
+        frames = self.frames[: self._most_frames]
+        if self.model.network.encoder.pads:  # Its decoder attends to the padding too.
+            frames = np.resize(frames, (self._most_frames, frames.shape[1]))
+        return decode_fixed(self.model.engine, self.decoder, [frames], self._tokens)
+
+    @contextmanager
+    def metered(self, profiles: bool = False) -> Iterator[Meter]:
+        self.model.engine.meter = meter = Meter(profiles)
+        yield meter
+        self.model.engine.meter = None
+
+
+def _peak_bytes() -> int:
+    """Linux's `getrusage` would also count the process that started this one."""
+    if (status := Path("/proc/self/status")).exists():
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _at_once(work: Callable[[_Job], Result], jobs: Sequence[_Job]) -> list[Result]:
+    if len(jobs) == 1:
+        return [work(jobs[0])]
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        return list(pool.map(work, jobs))
+
+
+def _encoding(jobs: Sequence[_Job], clip: Floats) -> dict[str, float]:
+    start = time.perf_counter()
+    _at_once(lambda job: job.encode(clip), jobs)
+    seconds = {"encode": time.perf_counter() - start}
+    for stage, name in _API_STAGES.items():
+        seconds[stage] = fmean(job.model.stopwatch.seconds[name] for job in jobs)
+    return seconds
+
+
+def _decoding(jobs: Sequence[_Job]) -> dict[str, float]:
+    if not jobs[0].decoder:
+        return {}
+    decoded = _at_once(_Job.decode, jobs)
+    return {
+        "prompt": fmean(each.prompt_seconds for each in decoded),
+        "token": fmean(each.token_seconds for each in decoded),
+    }
+
+
+def run_trial(configuration: Configuration, clip: Floats, method: Method) -> Trial:
+    samples: dict[str, list[float]] = defaultdict(list)
+
+    def loaded(stack: ExitStack, number: int) -> _Job:
+        start = time.perf_counter()
+        job = _Job(configuration, number, method.tokens, stack)
+        samples["load"].append(time.perf_counter() - start)
+        return job
+
+    with ExitStack() as stack:
+        jobs = [loaded(stack, number) for number in range(configuration.jobs)]
+        # Were they to take turns, each would have to build its graph again.
+        for work in (partial(_encoding, jobs, clip), partial(_decoding, jobs)):
+            rounds = [work() for _ in range(method.warm_ups + method.repetitions)]
+            for seconds in rounds[method.warm_ups :]:
+                for stage in seconds:
+                    samples[stage].append(seconds[stage])
+        trial = _examined(jobs, clip, method.profiles, samples)
+    while len(samples["load"]) < method.repetitions:
+        with ExitStack() as stack:
+            loaded(stack, configuration.jobs - 1)
+    return trial
+
+
+def _examined(
+    jobs: Sequence[_Job], clip: Floats, profiles: bool, samples: dict[str, list[float]]
+) -> Trial:
+    """One more pass, which is not among the samples, gives all else."""
+    job, engine, peak_bytes = jobs[0], jobs[0].model.engine, _peak_bytes()
+    meters, outputs = {}, {}
+    with job.metered(profiles) as meters["encoder"]:
+        job.encode(clip)
+    outputs["encoder"] = job.frames
+    if job.decoder:
+        with job.metered(profiles) as meters["decoder"]:
+            outputs["decoder"] = job.decode().logits
+    device_bytes = len(jobs) * max(meter.device_bytes for meter in meters.values())
+    return Trial(
+        types=job.types,
+        kernels=engine.path,
+        fallbacks=sorted(engine.fallbacks),
+        samples=samples,
+        operations=meters["encoder"].operations,
+        peak_bytes=peak_bytes,
+        device_bytes=device_bytes if engine.device.is_gpu else None,
+        profile={half: dict(meter.seconds) for half, meter in meters.items() if profiles},
+        outputs=outputs,
+    )

@@ -1,0 +1,121 @@
+"""Working through inputs on this machine: a few engines, each fed by several threads."""
+
+import itertools
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from speechenc.api import Model
+from speechenc.corpus.job import Job
+from speechenc.corpus.task_spec import Outcome, TaskSpec
+from speechenc.engines.devices import find_device
+from speechenc.engines.engine import thread_counts
+from speechenc.output.destination import writing
+from speechenc.output.sink import Sink
+from speechenc.pipeline.batching import MOST_IN_A_PASS
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+Placement = dict[str, Any]
+"""The options of `load` that say where a model runs."""
+Drafted = tuple[Job, Outcome, Path]
+"""An input that has ended, and the file that holds its result."""
+
+_INPUTS_PER_WORKER = 8
+"""With fewer, the wait for the last one can cost more than working side by side gains."""
+_MOST_WORKERS = 8
+"""By default. They share one interpreter, and each has its own activations."""
+
+
+@dataclass(frozen=True)
+class Drafts:
+    """Where results are written before they take their place."""
+
+    folder: Path
+    destination: Callable[[Job], object]
+    """For messages."""
+
+    def write(self, recipe: TaskSpec, model: Model, job: Job, **following: Any) -> Drafted:
+        draft = self.folder / os.urandom(8).hex()
+        with writing(self.destination(job)), draft.open("wb") as file:
+            sink = Sink(file, job.id, job.path, self.folder, recipe.is_shared)
+            return job, recipe.run(model, job, sink, **following), draft
+
+
+def divided(placement: Placement, workers: int | None, inputs: int) -> list[Placement]:
+    """One for each worker, with its share of the threads."""
+    device = find_device(placement["device"])
+    if workers is None:  # Off the CPU, each would have its own copy of the weights.
+        workers = min(_MOST_WORKERS, inputs // _INPUTS_PER_WORKER) if device.is_cpu else 1
+    counts = thread_counts(device.backend, placement["threads"])
+    if (workers := min(workers, *counts.values(), inputs)) < 2:
+        return [placement]
+    return [
+        placement | {"threads": {name: (count + n) // workers for name, count in counts.items()}}
+        for n in range(workers)
+    ]
+
+
+def bounded_map(
+    items: Iterable[Item],
+    start: Callable[[Item], Future[Answer]],
+    room: Callable[[], int],
+    in_order: bool,
+) -> Iterator[Answer]:
+    """Start the items as there is room for them, and yield their answers."""
+    items = iter(items)
+    started: list[Future[Answer]] = []
+    while True:
+        started += map(start, itertools.islice(items, max(room() - len(started), 0)))
+        if not started:
+            return
+        ended, _ = wait(started[:1] if in_order else started, return_when=FIRST_COMPLETED)
+        for future in [each for each in started if each in ended]:
+            started.remove(future)
+            yield future.result()
+
+
+class WorkerPool(ExitStack):
+    """The models share their weights, which are mapped from one file."""
+
+    def __init__(self, recipe: TaskSpec, placements: list[Placement]) -> None:
+        super().__init__()
+        self._recipe = recipe
+        with ExitStack() as stack:
+            self.models = [stack.enter_context(recipe.load(**each)) for each in placements]
+            self.push(stack.pop_all())
+
+    def drafted(
+        self, jobs: Iterable[Job], drafts: Drafts, in_order: bool
+    ) -> Generator[Drafted, None, None]:
+        """Each input has a thread, on which it is decoded and written while others compute."""
+        busy: dict[Model, list[Future[Drafted]]] = {model: [] for model in self.models}
+
+        def start(job: Job) -> Future[Drafted]:
+            for futures in busy.values():
+                futures[:] = [future for future in futures if not future.done()]
+            model = min(busy, key=lambda each: len(busy[each]) / each.batcher.wanted_in_flight)
+            busy[model].append(pool.submit(drafts.write, self._recipe, model, job))
+            return busy[model][-1]
+
+        def room() -> int:
+            return sum(model.batcher.wanted_in_flight for model in self.models)
+
+        with ThreadPoolExecutor(2 * MOST_IN_A_PASS * len(busy), "speechenc-input") as pool:
+            try:
+                yield from bounded_map(jobs, start, room, in_order)
+            except BaseException:
+                self._interrupt([future for futures in busy.values() for future in futures])
+                raise
+
+    def _interrupt(self, futures: list[Future[Drafted]]) -> None:
+        for model in self.models:
+            model.batcher.stop()
+        while wait(futures, 0.02).not_done:  # A pass may be just about to begin.
+            for model in self.models:
+                model.engine.interrupt()

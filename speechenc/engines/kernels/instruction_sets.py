@@ -1,0 +1,144 @@
+"""The instruction sets that kernels are compiled for, and the arithmetic each one uses."""
+
+import platform
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cache
+
+from llvmlite import binding
+
+from speechenc.engines.native import ggml
+from speechenc.errors import DeviceError
+
+
+class Precision(Enum):
+    FLOAT = auto()
+    BITS_16 = auto()
+    BITS_8 = auto()
+    BITS_4 = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    """How a product holds its operands, and multiplies them into 32-bit lanes.
+
+    Both sides are cut into blocks with one scale each. A value of 4 bytes is a float; smaller ones
+    are integers up to `limit`. Weights narrower than the inputs are widened as they are loaded.
+    """
+
+    weight_bytes: int
+    input_bytes: int
+    longest_block: int
+    instruction: str = "fma"
+    accumulates: bool = True
+    weight_offset: int = 0
+    """Added to weights for an instruction that wants them unsigned."""
+    unsigned_inputs: bool = False
+    """For inputs that are never negative: they take that side, and gain a bit."""
+    nibbles: bool = False
+    """Whether a byte holds two weights from 0 to 15."""
+
+    @property
+    def per_lane(self) -> int:
+        return 4 // self.input_bytes
+
+    @staticmethod
+    def limit(value_bytes: int) -> int:
+        # 128 products of 4095 by 4095 just fit in a 32-bit sum.
+        return {1: 127, 2: 4095}[value_bytes]
+
+    @property
+    def input_limit(self) -> int:
+        return 255 if self.unsigned_inputs else self.limit(self.input_bytes)
+
+
+@dataclass(frozen=True, eq=False)
+class InstructionSet:
+    name: str
+    features: tuple[str, ...]
+    lanes: int
+    tile_vectors: int
+    bits_16: Arithmetic
+    bits_8: Arithmetic
+
+    @property
+    def panel(self) -> int:
+        """The output columns of one tile."""
+        return self.lanes * self.tile_vectors
+
+    def arithmetic(self, precision: Precision) -> Arithmetic:
+        if precision is Precision.FLOAT:
+            return _FLOAT
+        if precision is Precision.BITS_4:
+            return replace(self.bits_8, weight_offset=0, nibbles=True)
+        return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
+
+    def mixing(self, precision: Precision) -> Arithmetic:
+        """For attention's weights times its values. A signed byte is too coarse for the weights."""
+        if precision is not Precision.BITS_8:
+            return self.arithmetic(precision)
+        if self.bits_8.weight_offset:
+            return replace(self.bits_8, weight_offset=0, unsigned_inputs=True)
+        return self.bits_16
+
+    @property
+    def llvm_features(self) -> str:
+        # Left to itself, LLVM splits VNNI's 16-bit instruction in two to shorten its latency.
+        tuning = ["fast-dpwssd"] if "vpdpwssd" in self.bits_16.instruction else []
+        return ",".join(f"+{feature}" for feature in (*self.features, *tuning))
+
+
+def _widened(arithmetic: Arithmetic) -> Arithmetic:
+    """8-bit weights for a processor that cannot multiply bytes without saturating."""
+    return replace(arithmetic, weight_bytes=1, longest_block=32)
+
+
+def _vnni(bits: int) -> tuple[Arithmetic, Arithmetic]:
+    return (
+        Arithmetic(2, 2, 128, f"llvm.x86.avx512.vpdpwssd.{bits}"),
+        Arithmetic(1, 1, 32, f"llvm.x86.avx512.vpdpbusd.{bits}", weight_offset=128),
+    )
+
+
+_FLOAT = Arithmetic(4, 4, 128)
+_MADD_256 = Arithmetic(2, 2, 128, "llvm.x86.avx2.pmadd.wd", accumulates=False)
+_MADD_512 = Arithmetic(2, 2, 128, "llvm.x86.avx512.pmaddw.d.512", accumulates=False)
+_SDOT = Arithmetic(1, 1, 32, "llvm.aarch64.neon.sdot.v4i32.v16i8")
+_SHORTS_AS_FLOATS = Arithmetic(2, 4, 128)
+_AVX2 = ("avx2", "f16c", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+_X86 = (
+    InstructionSet("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 2, *_vnni(512)),
+    InstructionSet("avx512", _AVX512, 16, 2, _MADD_512, _widened(_MADD_512)),
+    InstructionSet("avx2-vnni", (*_AVX2, "avxvnni"), 8, 2, *_vnni(256)),
+    InstructionSet("avx2", _AVX2, 8, 2, _MADD_256, _widened(_MADD_256)),
+)
+_ARM = (
+    InstructionSet("neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT),
+    InstructionSet("neon", ("neon",), 4, 4, _SHORTS_AS_FLOATS, _widened(_SHORTS_AS_FLOATS)),
+)
+
+
+@cache
+def usable_processors() -> list[InstructionSet]:
+    """The instruction sets that this machine has, fastest first."""
+    machine = platform.machine().lower()
+    if machine in ("x86_64", "amd64"):
+        present = binding.get_host_cpu_features()
+        return [each for each in _X86 if all(map(present.get, each.features))]
+    if machine in ("aarch64", "arm64"):
+        # LLVM reports too few of Arm's features, but ggml was compiled for this very processor.
+        return list(_ARM if ggml.ggml_cpu_has_dotprod() else _ARM[1:])
+    return []
+
+
+def find_processor(name: str | None) -> InstructionSet | None:
+    usable = usable_processors()
+    if not name:
+        return usable[0] if usable else None
+    for processor in usable:
+        if processor.name == name:
+            return processor
+    names = ", ".join([*(each.name for each in usable), "stock"])
+    raise DeviceError(f"no kernels named {name!r} for this processor; choose from: {names}")

@@ -1,0 +1,1 @@
+"""The threads that compute: how many, and sharing the cores with others."""

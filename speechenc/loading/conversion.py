@@ -1,0 +1,139 @@
+"""Writing a GGUF: from another container, from a GGUF of another type, or from random numbers."""
+
+import math
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from speechenc.engines.storage import F16, F32, Q8_0, StorageType, Stored, storage_type
+from speechenc.models.dialect import Names
+from speechenc.models.family import Extras, Family
+from speechenc.models.parameters import Parameter, Parameters, Role
+from speechenc.models.registry import CATALOGUE, Network, as_model_error, build_network
+from speechenc.store.gguf_writer import PlannedTensor, write_gguf
+from speechenc.store.model_file import FORMAT_KEY, FORMAT_VERSION, RANDOM_KEY, ModelFile
+
+
+def _type_for(
+    parameter: Parameter, kind: StorageType, family: Family, is_decoder: bool
+) -> StorageType:
+    if kind == F32 or parameter.role in (Role.GAIN, Role.ARRAY):
+        return F32
+    if parameter.role is Role.KERNEL:
+        return storage_type(family.kernel_type)
+    # Four bits in an encoder are known to break transcripts.
+    wanted = Q8_0 if kind.is_quantised and not is_decoder else kind
+    fallbacks = (storage_type("q4_0"), F16) if wanted != Q8_0 else (F16,)
+    return next(each for each in (wanted, *fallbacks) if each.holds(parameter.stored.shape))
+
+
+def _as_it_is(stored: Stored, kind: StorageType | None = None) -> PlannedTensor:
+    return PlannedTensor(kind or stored.type, stored.shape, lambda: stored)
+
+
+def _labels(kind: StorageType) -> dict[str, Any]:
+    names = {"f32": "ALL_F32", "q4_k": "MOSTLY_Q4_K_S"}
+    file_type = gguf.LlamaFileType[names.get(kind.name, f"MOSTLY_{kind.name.upper()}")]
+    return {"general.file_type": int(file_type), FORMAT_KEY: FORMAT_VERSION}
+
+
+def _halves(network: Network) -> Iterator[tuple[bool, Any, Parameters]]:
+    """Whether it is the decoder, the config, and the tensors, of each network in the file."""
+    yield False, network.config, network.parameters
+    if RANDOM_KEY in network.file.metadata:
+        return
+    decoder, names = network.family.decoder, network.dialect.decoder
+    if decoder and names and decoder.is_in(network.file):
+        with as_model_error(network.file):
+            config: Any = names.read_config(network.file, decoder.config)
+            parameters = Parameters(names, network.file)
+            decoder.build(config, parameters)
+        yield True, config, parameters
+
+
+def _retyped(
+    network: Network, kind: StorageType
+) -> tuple[dict[str, Any], dict[str, PlannedTensor]]:
+    """A GGUF keeps its dialect, with any keys and tensors that mean nothing to us."""
+    tensors = {name: _as_it_is(stored) for name, stored in network.file.tensors.items()}
+    for is_decoder, _, parameters in _halves(network):
+        for parameter in parameters.used.values():
+            new_type = _type_for(parameter, kind, network.family, is_decoder)
+            tensors[parameter.stored_name] = _as_it_is(parameter.stored, new_type)
+    return network.file.metadata, tensors
+
+
+def _translated(
+    network: Network, kind: StorageType
+) -> tuple[dict[str, Any], dict[str, PlannedTensor]]:
+    family, target = network.family, network.family.dialects[0]
+    metadata, tensors, configs = target.written_marks(), {}, {}
+    for is_decoder, config, parameters in _halves(network):
+        names: Names | None = target.decoder if is_decoder else target.encoder
+        assert names, "the dialect that is written holds all that the others do"
+        configs[is_decoder] = config
+        metadata |= names.write_config(config)
+        for name, parameter in parameters.used.items():
+            new_type = _type_for(parameter, kind, family, is_decoder)
+            tensors[names.stored_names(name)[0]] = _as_it_is(parameter.stored, new_type)
+    extras = (
+        family.extras(network.file, configs[False], configs.get(True))
+        if family.extras
+        else Extras()
+    )
+    tensors |= {name: _as_it_is(Stored.of(values)) for name, values in extras.tensors.items()}
+    return metadata | dict(extras.metadata), tensors
+
+
+def check_whole(checkpoint: ModelFile) -> None:
+    """Raise if it lacks anything that a conversion needs."""
+    _translated(build_network(checkpoint), F32)
+
+
+def write_converted(source: ModelFile, name: str, type_name: str, path: Path) -> None:
+    kind = storage_type(type_name)
+    metadata, tensors = (_retyped if source.container == "gguf" else _translated)(
+        build_network(source), kind
+    )
+    name = name.encode(errors="replace").decode()  # A file's name need not be UTF-8.
+    write_gguf(path, {"general.name": name} | metadata | _labels(kind), tensors)
+
+
+def _random_values(name: str, parameter: Parameter) -> Stored:
+    """Seeded by name, and scaled so that activations stay near one."""
+    shape, role = parameter.stored.shape, parameter.role
+    values = np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32)
+    values -= 0.5
+    is_product = role in (Role.MATRIX, Role.KERNEL)
+    values *= math.sqrt(12 / math.prod(shape[1:])) if is_product else 0.4
+    return Stored.of(values + 1 if role is Role.GAIN else values)
+
+
+def write_random(
+    name: str, type_name: str, path: Path, vocabulary: dict[str, Any] | None = None
+) -> None:
+    """The encoder of a catalogue entry or, given the keys of a vocabulary, its decoder."""
+    family, published = CATALOGUE[name]
+    kind, dialect = storage_type(type_name), family.dialects[0]
+    names, config = dialect.encoder, published.config
+    build: Callable[[Any, Parameters], object] = family.encoder
+    if is_decoder := vocabulary is not None:
+        assert family.decoder and dialect.decoder
+        names, config, build = dialect.decoder, published.decoder, family.decoder.build
+    build(config, parameters := Parameters(names, None))
+    metadata = dialect.written_marks() | names.write_config(config)
+    tensors = {
+        parameter.stored_name: PlannedTensor(
+            _type_for(parameter, kind, family, is_decoder),
+            parameter.stored.shape,
+            partial(_random_values, own_name, parameter),
+        )
+        for own_name, parameter in parameters.used.items()
+    }
+    labels = {"general.name": f"random:{name}", RANDOM_KEY: True, **_labels(kind)}
+    write_gguf(path, metadata | labels | (vocabulary or {}), tensors)

@@ -1,0 +1,163 @@
+"""From the name of a model to a GGUF on this machine, converting into the cache where needed.
+
+An entry is called `<name>-<source>.<type>.v<format>.<state>.gguf`. When the source changes, so does
+its state, and the new entry replaces the old.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from speechenc import __version__
+from speechenc.errors import ModelError, UsageError
+from speechenc.files import cache_folder, cached, digest, fingerprint, replacing
+from speechenc.loading import hub
+from speechenc.loading.cache import remove_older_formats
+from speechenc.loading.naming import (
+    HubCheckpoint,
+    HubFile,
+    Name,
+    RandomWeights,
+    Source,
+    parse_name,
+    unknown_type,
+)
+from speechenc.models.registry import identify
+from speechenc.options import WEIGHT_TYPES
+from speechenc.store.model_file import FORMAT_VERSION, ModelFile
+from speechenc.store.readers import read_model
+
+DEFAULT_TYPE = "f16"
+
+_log = logging.getLogger("speechenc")
+
+
+def _title(source: Source) -> str:
+    match source:
+        case RandomWeights(name):
+            return f"random-{name}"
+        case HubCheckpoint(place) | HubFile(_, place):
+            return place.rpartition("/")[2]
+    return source.resolve().name
+
+
+def _stem(source: Source, kind: str) -> str:
+    """How the names of a source's cache entries begin."""
+    identity = source.resolve() if isinstance(source, Path) else source
+    return f"{re.sub('[^A-Za-z0-9_-]', '_', _title(source))[:60]}-{digest(identity)[:8]}.{kind}"
+
+
+def _key(stem: str, file: ModelFile) -> str:
+    """Repacked weights lie in the order that a network asks for, which a release may change."""
+    return f"{stem}.{digest(__version__, fingerprint(file.path))}"
+
+
+def _checkpoint_files(folder: Path) -> list[Path]:
+    """Results may be saved beside a checkpoint without changing it."""
+    suffixes = (".json", ".safetensors", ".bin", ".jinja", ".model")
+    paths = sorted(filter(Path.is_file, folder.iterdir()))
+    return [path for path in paths if path.suffix in suffixes or path.name == "merges.txt"]
+
+
+def _state(source: Source) -> str | None:
+    """`None` if the download is no longer, or not yet, on this machine."""
+    if isinstance(source, Path):
+        try:
+            return fingerprint(*_checkpoint_files(source) if source.is_dir() else [source])
+        except OSError as error:
+            raise ModelError(f"{source}: cannot read: {error.strerror}") from error
+    if isinstance(source, RandomWeights):
+        return "seeded"
+    snapshot = hub.local_snapshot(source.repository)
+    return snapshot.name[:16] if snapshot else None
+
+
+def _open(source: Path | HubCheckpoint | HubFile) -> ModelFile:
+    match source:
+        case HubCheckpoint(repository):
+            from speechenc.loading.conversion import check_whole
+
+            if snapshot := hub.local_snapshot(repository):
+                with suppress(ModelError):  # An interrupted download is completed below.
+                    check_whole(checkpoint := read_model(snapshot))
+                    return checkpoint
+            return read_model(hub.download_checkpoint(repository, lambda f: identify(f)[1].needed))
+        case HubFile(repository, file):
+            return read_model(hub.download_file(repository, file))
+    return read_model(source)
+
+
+def _write(source: Source, file: ModelFile | None, kind: str, path: Path) -> None:
+    from speechenc.loading.conversion import write_converted, write_random
+
+    if isinstance(source, RandomWeights):
+        write_random(source.name, kind, path)
+    else:
+        write_converted(file or _open(source), _title(source), kind, path)
+
+
+def open_stored(source: Source) -> ModelFile | None:
+    """The source as it is, if it is a single file."""
+    if isinstance(source, HubFile) or (isinstance(source, Path) and not source.is_dir()):
+        return _open(source)
+    return None
+
+
+def stored_key(file: ModelFile) -> str:
+    """For whatever is cached for a GGUF that runs as it is."""
+    return _key(_stem(file.path, "stored"), file)
+
+
+def open_entry(source: Source, kind: str, write: Callable[[Path], None]) -> tuple[ModelFile, str]:
+    """A source's GGUF in the cache, which `write` makes once, and a key for what is made of it."""
+
+    def prepare(draft: Path) -> None:
+        _log.info("preparing %s as %s; this happens once", _title(source), kind)
+        remove_older_formats()
+        write(draft)
+
+    stem = _stem(source, kind)
+    path = _entry(source, kind) or cached(
+        cache_folder() / "models" / f"{stem}.v{FORMAT_VERSION}.{_state(source)}.gguf",
+        prepare,
+        replaces=f"{stem}.*.gguf",
+    )
+    file = read_model(path)
+    return file, _key(stem, file)
+
+
+def _entry(source: Source, kind: str) -> Path | None:
+    """An entry outlives the download that it was made from."""
+    name = f"{_stem(source, kind)}.v{FORMAT_VERSION}.{_state(source) or '*'}.gguf"
+    return next(cache_folder().glob(f"models/{name}"), None)
+
+
+def open_gguf(source: Source, kind: str | None, stored: ModelFile | None) -> tuple[ModelFile, str]:
+    """The GGUF to run, and a key for what is made of it. `stored` is from `open_stored`."""
+    if stored and stored.container == "gguf" and kind is None:
+        return stored, stored_key(stored)
+    kind = kind or DEFAULT_TYPE
+    if not (stored or isinstance(source, RandomWeights) or _entry(source, kind)):
+        stored = _open(source)  # The state of a download is only known afterwards.
+    return open_entry(source, kind, lambda draft: _write(source, stored, kind, draft))
+
+
+def convert(model: Name, output: str | os.PathLike[str], type: str | None = None) -> Path:
+    """Write `model` as a GGUF whose weights have that type: by default its `:TYPE`, or `f16`."""
+    (source, named), path = parse_name(model), Path(output)
+    kind = (type or named or DEFAULT_TYPE).lower()
+    if kind not in WEIGHT_TYPES:
+        raise UsageError(unknown_type(kind))
+    if named and named != kind:
+        raise UsageError(f"{os.fspath(model)} asks for {named}, but the type is {kind}; give one")
+    if path.suffix.lower() != ".gguf":
+        raise UsageError(f"{path}: the output's name must end in .gguf")
+    if isinstance(source, Path) and path.exists() and path.samefile(source):
+        raise UsageError(f"{path}: the output would overwrite the model; choose another name")
+    with replacing(path) as draft:
+        draft.touch()  # An unwritable place is better found before a long download.
+        _write(source, None, kind, draft)
+    return path

@@ -1,0 +1,1 @@
+"""Where results go, and their formats. A writer streams, in memory that does not grow."""

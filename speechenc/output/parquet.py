@@ -1,0 +1,105 @@
+"""Parquet, with the rows of `jsonl`. Each input's are an Arrow stream until all are joined."""
+
+import io
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from speechenc.output.sink import FORMAT_VERSION, Sink, utf8
+from speechenc.output.text_formats import write_json
+from speechenc.results import Embeddings, Transcript
+
+_GROUP_BYTES, _GROUP_ROWS = 2**24, 4096
+
+_TEXT, _NUMBER = pa.string(), pa.float64()
+_SPAN = {"start": _NUMBER, "end": _NUMBER}
+_WORD = pa.struct({"word": _TEXT, **_SPAN, "probability": _NUMBER})
+_SEGMENT = pa.struct({"id": pa.int32(), **_SPAN, "text": _TEXT, "words": pa.list_(_WORD)})
+_FIELDS = {
+    **dict.fromkeys(("id", "path", "model"), _TEXT),
+    **{"start": _NUMBER, "duration": _NUMBER, "channel": pa.int32(), "window": _NUMBER},
+}
+_EMBEDDINGS = _FIELDS | {"layers": pa.list_(_TEXT), "pool": _TEXT, "frame_rate": _NUMBER}
+_TRANSCRIPT = _FIELDS | {"language": _TEXT, "text": _TEXT, "segments": pa.list_(_SEGMENT)}
+
+
+def _row(fields: dict[str, Any], types: dict[str, Any]) -> Any:
+    fields = {k: utf8(v) if isinstance(v, str) else v for k, v in fields.items()}
+    schema = pa.schema(types, {"format_version": str(FORMAT_VERSION)})
+    return pa.RecordBatch.from_pylist([fields], schema)
+
+
+def _cell(values: NDArray[Any]) -> Any:
+    """An array as nested lists."""
+    cell = pa.array(values.ravel())
+    for axis in reversed(range(values.ndim)):
+        offsets = np.arange(math.prod(values.shape[:axis]) + 1, dtype=np.int32) * values.shape[axis]
+        cell = pa.ListArray.from_arrays(offsets, cell)
+    return cell
+
+
+def _write_stream(rows: Iterable[Any], file: IO[bytes]) -> None:
+    rows = iter(rows)
+    first = next(rows)
+    with pa.ipc.new_stream(file, first.schema) as stream:
+        for row in itertools.chain([first], rows):
+            stream.write_batch(row)
+
+
+def write_embeddings(sink: Sink, pieces: Iterator[Embeddings]) -> None:
+    def row(piece: Embeddings) -> Any:
+        layers = [str(layer) for layer in piece.layers]
+        own = {"layers": layers, "pool": piece.pool, "frame_rate": piece.frame_rate}
+        fields = _row(sink.record(piece, piece.duration) | own, _EMBEDDINGS)
+        fields = fields.append_column("times", _cell(piece.times))
+        return fields.append_column("embeddings", _cell(piece.embeddings))
+
+    _write_stream(map(row, pieces), sink.file)
+
+
+def write_transcript(sink: Sink, pieces: Iterator[Transcript]) -> None:
+    write_json(replace(sink, file=(text := io.BytesIO())), pieces)
+    _write_stream([_row(json.loads(text.getvalue()), _TRANSCRIPT)], sink.file)
+
+
+def _groups(parts: Sequence[Path]) -> Iterator[list[Any]]:
+    rows, size = [], 0
+    for part in parts:
+        with part.open("rb") as file:
+            for row in pa.ipc.open_stream(file):
+                rows.append(row)
+                size += row.get_total_buffer_size()
+                if size >= _GROUP_BYTES or len(rows) >= _GROUP_ROWS:
+                    yield rows
+                    rows, size = [], 0
+    if rows:
+        yield rows
+
+
+def join_parts(parts: Sequence[Path], path: Path) -> None:
+    with parts[0].open("rb") as first, path.open("wb") as file:
+        schema = pa.ipc.open_stream(first).schema
+        with pq.ParquetWriter(file, schema, use_dictionary=["model"]) as writer:
+            for rows in _groups(parts):
+                # A part that was read back calls its lists' items by Parquet's name for them.
+                writer.write_table(pa.Table.from_batches([row.cast(schema) for row in rows]))
+
+
+def split_parts(path: Path) -> Iterator[Callable[[IO[bytes]], None]]:
+    with path.open("rb") as file:
+        table = pq.ParquetFile(file)
+        groups = (table.read_row_group(n) for n in range(table.num_row_groups))
+        batches = (batch for group in groups for batch in group.to_batches())
+        rows = (batch.slice(n, 1) for batch in batches for n in range(len(batch)))
+        for _, part in itertools.groupby(rows, lambda row: row["id"][0].as_py()):
+            yield partial(_write_stream, part)

@@ -1,0 +1,40 @@
+"""Reading a choice of layers, such as `6`, `0,6,12`, `3-9`, `all` or `encoder`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import cast
+
+from speechenc.errors import UsageError
+from speechenc.results import Layer
+
+LayerChoice = int | str | Iterable[int]
+
+_NAMES = ("output", "encoder", "features")
+
+
+@dataclass(frozen=True)
+class Selection:
+    layers: tuple[Layer, ...]
+    stacked: bool
+    """Whether the result has an axis for layers, as it does for any list or range."""
+
+
+def select_layers(choice: LayerChoice, depth: int) -> Selection:
+    is_list = not isinstance(choice, str | Integral)
+    text = ",".join(map(str, cast(Iterable[int], choice))) if is_list else str(choice)
+    text = text.strip().lower()
+    if text in _NAMES and not is_list:
+        return Selection((cast(Layer, text),), stacked=False)
+    numbers: list[Layer] = []
+    for part in (f"0-{depth}" if text == "all" else text).split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
+        if not first <= last <= depth:
+            raise UsageError(
+                f"no layer {text!r}: give blocks from 0 to {depth} (as in 1, 0,1, 0-1 or all), "
+                f"or else just one of {', '.join(_NAMES)}"
+            )
+        numbers += range(first, last + 1)
+    return Selection(tuple(numbers), stacked=is_list or not text.isdigit())

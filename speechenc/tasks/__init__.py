@@ -1,1 +1,0 @@
-"""What users ask for: loading, converting, encoding and decoding, and writing the results."""

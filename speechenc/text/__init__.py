@@ -1,0 +1,1 @@
+"""Tokenizers, languages, and the boundaries of words and sentences."""
