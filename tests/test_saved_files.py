@@ -5,7 +5,6 @@ add a folder with `python -m tests.test_saved_files FOLDER`.
 """
 
 import json
-import os
 import re
 import shutil
 import sys
@@ -24,10 +23,9 @@ from reference.corpus import relative_error
 from speechenc.bench import isolation, rows
 from speechenc.cli.app import run
 from tests.helpers import STORED, write_clip
+from tests.records import copy_outputs, restore_records
 
 SAVED = Path(__file__).parent / "saved" / "outputs-1"
-HOME = "/data"
-"""Stands in the records for the folder that they were made in."""
 ENCODE = "encode in -m model.gguf --layer 0,2 --pool mean -o"
 OUTPUTS = ["out/ -f npz", "out/ -f safetensors", "all.parquet"]
 BENCH = "bench -m model.gguf -d cpu -t 1 -r 2 --seconds 1 --no-check -q"
@@ -45,9 +43,7 @@ def save(folder):
         prepare(rebuild(STORED / "wav2vec2-base", Path("checkpoint")))
         for line in [*(f"{ENCODE} {each}" for each in OUTPUTS), f"{BENCH} -o bench.json"]:
             assert run(line.split()) == 0
-        for record in Path().rglob("record.jsonl"):
-            record.write_text(record.read_text().replace(str(Path.cwd()), HOME))
-        shutil.copytree(".", folder, ignore=shutil.ignore_patterns("checkpoint", "in", "*.gguf"))
+        copy_outputs(folder)
 
 
 @pytest.fixture
@@ -55,21 +51,7 @@ def saved(cli, checkpoint, monkeypatch):
     """The folder as the release left it, with the times of its files, which git does not keep."""
     shutil.copytree(SAVED, ".", dirs_exist_ok=True)
     prepare(checkpoint("wav2vec2-base"))
-    for record in Path().rglob("record.jsonl"):
-        record.write_text(record.read_text().replace(f'"{HOME}/', f'"{Path.cwd()}/'))
-        for line in map(json.loads, record.read_text().splitlines()):
-            stamps = line.get("files", {})
-            if (
-                line["kind"] == "run"
-            ):  # A later converter may write the same weights in other bytes.
-                digest = line["model_digest"]
-            elif line["kind"] == "input":
-                stamps = {line["path"]: line["input_stamp"]}
-                if record.parts[0] == "out":
-                    stamps[f"out/{line['output']}"] = line["output_stamp"]
-            for path, (_, time) in stamps.items():
-                os.utime(path, ns=(time, time))
-    monkeypatch.setattr("speechenc.corpus.task_spec.content_digest", lambda _: digest)
+    restore_records(monkeypatch)
     return lambda line: cli(*line.split())
 
 
