@@ -28,7 +28,7 @@ class DeviceError(SpeechencError):
 
 
 def check_system() -> None:
-    """Pipes, file locks and memory limits are those of POSIX throughout."""
+    """Refuse Windows: pipes, file locks and memory limits are those of POSIX throughout."""
     if sys.platform == "win32":
         raise DeviceError("speechenc does not run on Windows itself; install it under WSL")
 

@@ -1,9 +1,9 @@
 """What the tasks return. A long recording comes as a stream of these, which `join` adds up."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import chain
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,12 +39,17 @@ class Segment:
 
 def _appended(arrays: Iterator[NDArray[Any]]) -> NDArray[Any]:
     """One array that grows in place, where `concatenate` would hold all the values twice."""
-    whole = next(arrays).copy()
+    whole = first = next(arrays)
     for array in arrays:
-        start = len(whole)
+        whole, start = whole.copy() if whole is first else whole, len(whole)
         whole.resize((start + len(array), *array.shape[1:]), refcheck=False)
         whole[start:] = array
     return whole
+
+
+def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    """Pieces of `[layers, frames, width]` as one."""
+    return np.concatenate(arrays, 1) if len(arrays) > 1 else arrays[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +64,33 @@ class Result:
     window: float | None
     """Seconds per window if the audio was too long for one pass."""
 
+    def span(self) -> dict[str, Any]:
+        """The fields that every kind of result has, by name."""
+        return {each.name: getattr(self, each.name) for each in fields(Result)}
+
+
+Piece = TypeVar("Piece", bound=Result)
+
+
+class Tally(Generic[Piece]):
+    """Passes a result's pieces on, once, and adds up what describes the whole of it."""
+
+    def __init__(self, pieces: Iterable[Piece]) -> None:
+        self._rest = iter(pieces)
+        self.first = self.last = next(self._rest)
+        self.duration, self.frames = 0.0, 0
+
+    def __iter__(self) -> Iterator[Piece]:
+        for piece in chain([self.first], self._rest):
+            self.last = piece
+            self.duration += piece.duration
+            self.frames += len(getattr(piece, "times", ()))
+            yield piece
+
+    def whole(self, **contents: Any) -> Piece:
+        """The result so far, given its joined contents. What else it has is the last piece's."""
+        return replace(self.last, start=self.first.start, duration=self.duration, **contents)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Embeddings(Result):
@@ -72,22 +104,16 @@ class Embeddings(Result):
 
     @classmethod
     def join(cls, pieces: Iterable[Self]) -> Self:
-        first = next(rest := iter(pieces))
-        if (second := next(rest, None)) is None:
-            return first
-        times, durations = [], []
+        tally, times = Tally(pieces), []
 
         def values() -> Iterator[NDArray[Any]]:
-            for piece in chain([first, second], rest):
+            for piece in tally:
                 times.append(piece.times)
-                durations.append(piece.duration)
                 yield piece.embeddings
 
-        is_stacked = first.embeddings.ndim == 3
-        whole = np.concatenate(list(values()), 1) if is_stacked else _appended(values())
-        return replace(
-            first, embeddings=whole, times=np.concatenate(times), duration=sum(durations)
-        )
+        is_stacked = tally.first.embeddings.ndim == 3
+        whole = _stacked(list(values())) if is_stacked else _appended(values())
+        return tally.whole(embeddings=whole, times=np.concatenate(times))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,13 +131,8 @@ class Transcript(Result):
 
     @classmethod
     def join(cls, pieces: Iterable[Self]) -> Self:
-        parts = list(pieces)
-        return replace(
-            parts[0],
-            segments=tuple(segment for part in parts for segment in part.segments),
-            duration=sum(part.duration for part in parts),
-            language=parts[-1].language,
-        )
+        tally = Tally(pieces)
+        return tally.whole(segments=tuple(each for piece in tally for each in piece.segments))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,3 +151,32 @@ class CtcTranscript(Transcript):
             log_probabilities=np.concatenate([part.log_probabilities for part in parts]),
             times=np.concatenate([part.times for part in parts]),
         )
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The audio that a piece was made from, and what the encoder made of it."""
+
+    start: float
+    samples: Floats
+    layer: Layer
+    frames: NDArray[np.floating[Any]]
+    """`[frames, width]`."""
+    times: Seconds
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What `watch` is told after each window."""
+
+    seconds: float
+    """Of audio since the last one, with any silence that was skipped."""
+    length: float | None
+    """The seconds that all should add up to, if the recording says."""
+    is_last: bool
+    excerpt: Excerpt
+
+
+def layers_of(piece: Result) -> tuple[Layer, ...]:
+    """The distinct layers in a result, of which text has none."""
+    return tuple(dict.fromkeys(piece.layers)) if isinstance(piece, Embeddings) else ()

@@ -9,12 +9,13 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from speechenc.audio.speech import AudioReading, open_speech
+from speechenc.audio.speech import open_speech
+from speechenc.options import AudioOptions
 
 
 def heard(audio, **reading):
     """The start time, and the samples at 16 kHz."""
-    with open_speech(audio, AudioReading(**reading)) as speech:
+    with open_speech(audio, AudioOptions(**reading)) as speech:
         return speech.start, np.concatenate(list(speech.pieces))
 
 

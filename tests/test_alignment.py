@@ -13,9 +13,8 @@ from speechenc.align import viterbi
 from speechenc.align.forced import align_words, read_transcript, segments_of, timed_segments
 from speechenc.align.viterbi import Chain, best_path
 from speechenc.errors import AudioError
-from speechenc.pipeline.ctc_text import decoded
-from speechenc.pipeline.frames import Step
-from speechenc.results import Embeddings, Word
+from speechenc.pipeline.recognizer import greedy_text
+from speechenc.results import Embeddings, Progress, Word
 from speechenc.text.alphabet import Alphabet
 
 ALPHABET = Alphabet(("<pad>", "|", "'", *ascii_uppercase), 0)
@@ -62,8 +61,8 @@ def heard(speech):
         times = (start + np.arange(len(part))) / 50
         shared = dict(model="m", window=None, layers=("ctc",), frame_rate=50)
         frames = Embeddings(embeddings=part, times=times, duration=len(part) / 50, **shared)
-        steps.append(Step(np.zeros(0), frames, None, start + 700 >= len(logits)))
-    return decoded(steps, ALPHABET)
+        steps.append((frames, Progress(0, None, start + 700 >= len(logits), None)))
+    return (piece for piece, _ in greedy_text(steps, ALPHABET))
 
 
 def spans(words):

@@ -230,7 +230,7 @@ def test_an_output_never_replaces_an_input_or_the_model(run, small_gguf):
 
 
 def test_a_place_that_cannot_be_written_is_found_before_the_model_loads(run, monkeypatch):
-    monkeypatch.setattr("speechenc.corpus.task_spec.load", None)
+    monkeypatch.setattr("speechenc.corpus.task_spec.Model", None)
     run("encode a.wav -o a.wav/b/c.npy").assert_fails(1, "not a writable folder")
     run("encode a.wav -o a.wav/b/").assert_fails(1, "not a writable folder")
     Path("a.png").mkdir()

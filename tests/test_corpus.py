@@ -16,8 +16,7 @@ import soundfile
 
 import speechenc
 from reference.corpus import relative_error
-from speechenc.corpus.job import Job
-from speechenc.corpus.task_spec import Outcome
+from speechenc.corpus.job import Job, Outcome
 from speechenc.engines.engine import Engine
 from tests.corpora import OUTPUTS, recorded, results, write_corpus
 from tests.helpers import write_clip
@@ -121,7 +120,7 @@ def test_a_rerun_does_only_what_is_left(run, command, monkeypatch):
     assert resumed == results()
 
     times = {path: path.stat().st_mtime_ns for path in Path("out").rglob("*") if path.is_file()}
-    monkeypatch.setattr("speechenc.corpus.task_spec.load", None)
+    monkeypatch.setattr("speechenc.corpus.task_spec.Model", None)
     assert counts(run(command, "in")) == "0 done, 6 skipped, 0 failed"
     assert times == {path: path.stat().st_mtime_ns for path in times}
 

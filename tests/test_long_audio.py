@@ -72,7 +72,7 @@ def test_frame_count_and_times_equal_those_of_one_pass(any_model, data, rate):
     # Lengths just past where a window ends are the ones that go wrong.
     border = size + data.draw(st.integers(1, 3), label="windows") * (size - 2 * context)
     count = border + data.draw(st.integers(-2, 500) | st.integers(0, size), label="beyond")
-    count = min(count, int(16000 * own.one_pass) - 4) if encoder.pads else count
+    count = min(count, int(16000 * own.one_pass) - 4) if encoder.longest < np.inf else count
     samples = np.resize(VOICE, count * rate // 16000)
     layers = ["output", "encoder", "features", 0, f"0,{min(encoder.depth, 1)}"]
     layer = data.draw(st.sampled_from(layers), label="layer")
@@ -156,7 +156,7 @@ def test_too_long_a_pass_is_refused_before_the_model_runs(model, monkeypatch, tm
 
 def test_a_model_that_pads_never_takes_more_than_its_window(model):
     encoder = model.network.encoder
-    encoder.pads = True
+    encoder.longest = 3
     encoder.windowing = replace(encoder.windowing, length=3, context=0.5, one_pass=3)
     with pytest.raises(speechenc.AudioError, match="at most 3 s in one pass;"):
         model.encode(VOICE[:48001], sample_rate=16000, chunk=0)

@@ -9,9 +9,10 @@ import soundfile
 import speechenc
 from reference.checkpoints import voice_like
 from speechenc.audio.decode import decode
-from speechenc.audio.speech import AudioReading, open_speech
+from speechenc.audio.speech import open_speech
 from speechenc.corpus.job import Job
 from speechenc.corpus.manifests import read_manifest
+from speechenc.options import AudioOptions
 from tests.corpora import results
 from tests.helpers import write_clip
 
@@ -89,7 +90,7 @@ def test_a_late_segment_is_exact_without_decoding_all_before_it(tmp_path, format
     for first in (32001, 65536, 333333, 479000):
         offset = first / 16000
         assert offset - 1 < next(decode(path, offset=offset)).start <= offset
-        with open_speech(path, AudioReading(offset=offset, duration=3)) as speech:
+        with open_speech(path, AudioOptions(offset=offset, duration=3)) as speech:
             np.testing.assert_array_equal(np.concatenate([*speech.pieces]), samples[first:][:48000])
             assert (speech.start, speech.length) == pytest.approx((offset, min(3, 30 - offset)))
 

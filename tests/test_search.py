@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from reference.checkpoints import voice_like
 from speechenc.models.decoding.search import NotFiniteError, Request, search
-from speechenc.models.decoding.transcriber import ChunkTranscript, DecodeOptions, Recording
+from speechenc.models.decoding.transcriber import ChunkTranscript, Recording
 from speechenc.models.whisper.token_times import first_frames
+from speechenc.options import DecodeOptions
 from speechenc.pipeline.chunks import Chunk, ChunkTranscriber
 from speechenc.pipeline.stopwatch import Stopwatch
 from speechenc.results import Segment
@@ -100,11 +101,15 @@ def test_sampling_is_the_same_in_any_batch():
 
 
 def read_with(read, seconds):
-    engine = SimpleNamespace(exclusively=lambda job: job())
-    transcriber = SimpleNamespace(
-        engine=engine, file=None, read=lambda clips, _: [*map(read, clips)]
+    frames = SimpleNamespace(
+        engine=SimpleNamespace(exclusively=lambda job: job()),
+        encoder=SimpleNamespace(shortest=1),
+        stopwatch=Stopwatch(),
+        layers_of=lambda samples, _: [samples[:, None]],
+        check_finite=lambda *_: None,
     )
-    reader = ChunkTranscriber(transcriber, lambda samples: samples[:, None], Stopwatch())
+    transcriber = SimpleNamespace(file=None, transcribe=lambda clips, _: [*map(read, clips)])
+    reader = ChunkTranscriber(frames, transcriber).transcribe
     samples = voice_like(seconds * 16000) * (np.arange(seconds * 16000) % 8000 < 6000)
     (heard,) = reader(
         [Chunk("talk.wav", 100.0, samples.astype(np.float32), Recording())], DecodeOptions()

@@ -46,12 +46,12 @@ def test_speech_that_gives_no_text_warns(cli, checkpoint, small_gguf, command):
 def test_a_decoder_warns_only_of_no_text(
     moonshine, small_gguf, monkeypatch, caplog, text, language
 ):
-    def read(_, clips, wishes):
+    def read(_, clips, options):
         clips[0].recording.language = language
         return [ChunkTranscript((Segment(0, 1, text),) if text else ())]
 
-    monkeypatch.setattr(MoonshineTranscriber, "read", read)
-    monkeypatch.setattr("speechenc.api._ENGLISH_ALIGNER", small_gguf)
+    monkeypatch.setattr(MoonshineTranscriber, "transcribe", read)
+    monkeypatch.setattr("speechenc.api._DEFAULT_ALIGNER", small_gguf)
     with speechenc.load(moonshine) as model:
         result = model.transcribe(SAMPLE, words=True)
     assert result.text == text.replace("。", "。 ")  # Segments are joined by a space.

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from speechenc.arrays import Floats
 from speechenc.errors import AudioError
+from speechenc.options import MOST_CHANNELS
 
 Audio = str | os.PathLike[str] | NDArray[Any]
 """A file, `-` for standard input, or samples as `[frames]` or `[frames, channels]`."""
 
 BLOCK_SECONDS = 2
-MOST_CHANNELS = 64
-RATES = range(1000, 4_000_001)
 
 
 @dataclass(frozen=True)

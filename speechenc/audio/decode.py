@@ -12,10 +12,11 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from speechenc.audio.blocks import BLOCK_SECONDS, RATES, Block, Blocks, name_of
+from speechenc.audio.blocks import BLOCK_SECONDS, Block, Blocks, name_of
 from speechenc.audio.pipes import Pipe, is_pipe
 from speechenc.audio.timeline import on_timeline
 from speechenc.errors import AudioError, UsageError
+from speechenc.options import RATES
 
 _UNKNOWN_SIZE = 0x7FFF0000
 """A program that cannot go back to fill in a WAV's size leaves 0, or at least this."""

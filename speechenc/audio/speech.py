@@ -3,68 +3,23 @@
 import itertools
 import math
 import os
-import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import Literal, get_args
 
 import numpy as np
 
 from speechenc.arrays import Floats
-from speechenc.audio import RawEncoding
-from speechenc.audio.blocks import MOST_CHANNELS, RATES, Audio, Block, Blocks, array_blocks, name_of
+from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.blocks import Audio, Block, Blocks, array_blocks, name_of
 from speechenc.audio.mono import mono
-from speechenc.errors import AudioError, UsageError
+from speechenc.audio.pipes import is_pipe
+from speechenc.errors import AudioError
+from speechenc.options import AudioOptions
 
-
-@dataclass(frozen=True, kw_only=True)
-class AudioReading:
-    """How to read a recording, and which part of it."""
-
-    sample_rate: int | None = None
-    raw: str | None = None
-    channels: int | None = None
-    channel: int | Literal["mix"] = "mix"
-    offset: float = 0
-    duration: float | None = None
-    stop: threading.Event | None = None
-
-    def __post_init__(self) -> None:
-        if self.sample_rate is not None and self.sample_rate not in RATES:
-            raise UsageError(
-                f"the rate must be from {RATES[0]} to {RATES[-1]} Hz, not {self.sample_rate}"
-            )
-        if self.raw is not None and self.raw not in get_args(RawEncoding):
-            raise UsageError(
-                f"raw cannot be {self.raw!r}; choose from: {', '.join(get_args(RawEncoding))}"
-            )
-        if self.raw and self.sample_rate is None:
-            raise UsageError("raw PCM needs its sample rate (--rate)")
-        if self.channels is not None and not (self.raw and 0 < self.channels <= MOST_CHANNELS):
-            raise UsageError(
-                f"--channels is for --raw, from 1 to {MOST_CHANNELS}; --channel picks one"
-            )
-        if self.channel != "mix" and not (
-            isinstance(self.channel, Integral) and int(self.channel) >= 0
-        ):
-            raise UsageError(f"the channel must be mix, or a number from 0, not {self.channel!r}")
-        if not 0 <= self.offset < math.inf:
-            raise UsageError(f"the offset must be 0 or more seconds, not {self.offset:g}")
-        if self.duration is not None and not self.duration > 0:
-            raise UsageError(f"the duration must be more than 0 seconds, not {self.duration:g}")
-
-    def check_suits(self, audio: Audio) -> None:
-        if isinstance(audio, np.ndarray):
-            if self.sample_rate is None or self.raw:
-                raise UsageError("an array of samples needs `sample_rate`, and cannot be `raw`")
-        elif self.sample_rate is not None and not self.raw:
-            raise UsageError("a file gives its own sample rate; one is only for --raw and arrays")
-
-    @property
-    def channel_number(self) -> int | None:
-        return None if self.channel == "mix" else int(self.channel)
+_LIVE_PROBE = 1.0  # Seconds that a pipe is watched, to tell a recorder from a program.
+_LIVE_SPEED = 8  # A recorder's first second comes with a backlog, so it seems faster than it is.
 
 
 @dataclass(frozen=True)
@@ -75,22 +30,24 @@ class Speech:
     """The time of the first sample in the whole recording."""
     length: float | None
     """The seconds to expect, if the recording says."""
+    channel: int | None
+    """`None` for the mix."""
+    is_piped: bool
     pieces: Iterator[Floats]
 
 
-def _blocks(audio: Audio, reading: AudioReading) -> Blocks:
-    reading.check_suits(audio)
-    rate = int(reading.sample_rate or 0)
+def _blocks(audio: Audio, options: AudioOptions) -> Blocks:
+    rate = int(options.sample_rate or 0)
     if isinstance(audio, np.ndarray):
         return array_blocks(audio, rate)
     from speechenc.audio.decode import RawFormat, decode
 
-    raw = RawFormat(reading.raw, rate, reading.channels or 1) if reading.raw else None
-    return decode(audio, raw, reading.stop, reading.offset)
+    raw = RawFormat(options.raw, rate, options.channels or 1) if options.raw else None
+    return decode(audio, raw, options.stop, options.offset)
 
 
 def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Block]:
-    """At least one block. Nothing is read beyond `end`."""
+    """The blocks from `start` to `end`, at least one. Nothing beyond is read."""
     first = reached = None
     is_empty = True
     for block in blocks:
@@ -111,18 +68,33 @@ def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Bl
 
 
 @contextmanager
-def open_speech(audio: Audio, reading: AudioReading) -> Iterator[Speech]:
-    name, end = name_of(audio), reading.offset + (reading.duration or math.inf)
-    with closing(_blocks(audio, reading)) as blocks:
-        part = _between(name, blocks, reading.offset, end)
+def open_speech(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
+    name, end = name_of(audio), options.offset + (options.duration or math.inf)
+    with closing(_blocks(audio, options)) as blocks:
+        part = _between(name, blocks, options.offset, end)
         first = next(part)
         start = round(first.start, 7)
         length = first.recording_end and max(min(first.recording_end, end) - start, 0)
-        pieces = mono(name, itertools.chain([first], part), reading.channel_number)
-        yield Speech(name, start, length, pieces)
+        channel = None if options.channel == "mix" else int(options.channel)
+        is_piped = not isinstance(audio, np.ndarray) and is_pipe(os.fspath(audio))
+        pieces = mono(name, itertools.chain([first], part), channel)
+        yield Speech(name, start, length, channel, is_piped, pieces)
+
+
+def probe_liveness(speech: Speech) -> tuple[Iterator[Floats], bool]:
+    """Its samples, and whether they arrive about as fast as they are spoken, unlike `cat`'s."""
+    if not speech.is_piped:
+        return speech.pieces, False
+    held, began, seconds = [next(speech.pieces)], time.monotonic(), 0.0
+    for piece in speech.pieces:
+        held.append(piece)
+        seconds += len(piece) / SAMPLE_RATE
+        if seconds > _LIVE_SPEED * _LIVE_PROBE or time.monotonic() - began > _LIVE_PROBE:
+            return itertools.chain(held, speech.pieces), seconds <= _LIVE_SPEED * _LIVE_PROBE
+    return iter(held), False
 
 
 def count_channels(path: str | os.PathLike[str]) -> int:
-    """Of a file's default audio track."""
-    with closing(_blocks(path, AudioReading())) as blocks:
+    """The number of channels in a file's default audio track."""
+    with closing(_blocks(path, AudioOptions())) as blocks:
         return int(next(_between(name_of(path), blocks, 0, math.inf)).samples.shape[1])

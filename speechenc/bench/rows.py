@@ -9,13 +9,14 @@ import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.speech import AudioReading, open_speech
+from speechenc.audio.speech import open_speech
 from speechenc.bench.isolation import isolated
 from speechenc.bench.sweep import Configuration
 from speechenc.bench.trial import Method, Trial, run_trial
 from speechenc.bench.workload import synthetic_speech
 from speechenc.engines.engine import thread_counts
 from speechenc.errors import AudioError, SpeechencError
+from speechenc.options import AudioOptions
 
 # Relative errors. Those of 16 and 8 bits match the cosines that each type must reach, and that of
 # `f32` allows for GPUs, which multiply it with 10-bit mantissas.
@@ -61,7 +62,7 @@ class Row(Configuration):
 
 
 def read_recording(path: str) -> Floats:
-    with open_speech(path, AudioReading()) as speech:
+    with open_speech(path, AudioOptions()) as speech:
         samples = np.concatenate([np.zeros(0, np.float32), *speech.pieces])
     if not len(samples):
         raise AudioError(f"{speech.name}: no samples")

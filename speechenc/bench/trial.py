@@ -18,7 +18,7 @@ from speechenc.api import load
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.bench.sweep import Configuration
-from speechenc.bench.workload import Decoded, decode_fixed, load_decoder
+from speechenc.bench.workload import Decoded, decode_fixed
 from speechenc.engines.meter import Meter
 from speechenc.errors import UsageError
 from speechenc.models.decoding.streams import TokenNetwork
@@ -73,22 +73,22 @@ class _Job:
         self.model = stack.enter_context(load(name, device=configuration.device, threads=threads))
         self.types = {"encoder": _coarsest_type(self.model.network.parameters)}
         self.decoder: TokenNetwork | None = None
-        if tokens and (found := load_decoder(self.model)):
-            self.decoder, self.types["decoder"] = found[0], _coarsest_type(found[1])
+        if tokens and (found := self.model.find_decoder()):
+            _, self.decoder, parameters = found.load(self.model.engine)
+            self.types["decoder"] = _coarsest_type(parameters)
 
     def encode(self, samples: Floats) -> None:
         self.model.stopwatch.seconds.clear()
         result = self.model.encode(samples, sample_rate=SAMPLE_RATE)
-        self.frames, self._most_frames = (
-            result.embeddings,
-            int(_DECODED_SECONDS * result.frame_rate),
-        )
+        self.frames, self._samples = result.embeddings, len(samples)
 
     def decode(self) -> Decoded:
         assert self.decoder
-        frames = self.frames[: self._most_frames]
-        if self.model.network.encoder.pads:  # Its decoder attends to the padding too.
-            frames = np.resize(frames, (self._most_frames, frames.shape[1]))
+        encoder, most = self.model.network.encoder, _DECODED_SECONDS * SAMPLE_RATE
+        grid, samples = encoder.grid("output"), min(self._samples, most)
+        frames = self.frames[: int(_DECODED_SECONDS * grid.rate)]
+        if (padded := encoder.padded_length(samples)) > samples:  # A decoder attends to it too.
+            frames = np.resize(frames, (grid.frames_before(padded), frames.shape[1]))
         return decode_fixed(self.model.engine, self.decoder, [frames], self._tokens)
 
     @contextmanager

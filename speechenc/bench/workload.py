@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speechenc.api import Model
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.engine import Engine
 from speechenc.models.decoding.streams import Streams, TokenNetwork
 from speechenc.models.layers.language_model import LanguageModel
-from speechenc.models.parameters import Parameters
 
 _OPENING = 4
 """Tokens of a prompt, beside any audio."""
@@ -24,16 +22,6 @@ def synthetic_speech(seconds: float) -> Floats:
     buzz = (120 * times + 6 * np.cos(3 * times)) % 1 - 0.5
     noise = np.random.default_rng(0).normal(0, 0.01, len(times))
     return np.asarray(0.3 * np.sin(12 * times) ** 2 * buzz + noise, np.float32)
-
-
-def load_decoder(model: Model) -> tuple[TokenNetwork, Parameters] | None:
-    """Only its network: no tokenizer is needed."""
-    kind, found = model.network.family.decoder, model.find_decoder()
-    if not (kind and found):
-        return None
-    _, network, parameters = found.build(kind)
-    model.engine.prepare(parameters.matrices, found.key)
-    return network, parameters
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def print_machine(machine: Machine) -> None:
 
 @contextmanager
 def progress(count: int, is_shown: bool) -> Iterator[Callable[[int, Configuration, str], None]]:
-    """It is drawn only between timings: an animation would take time from them."""
+    """A status line, drawn only between timings: an animation would take time from them."""
     is_shown = is_shown and sys.stderr.isatty()
     width = Console(stderr=True).width - 1
 
@@ -74,7 +74,7 @@ def progress(count: int, is_shown: bool) -> Iterator[Callable[[int, Configuratio
 
 
 def _parts(table: Table, width: int) -> Iterator[dict[str, list[str]]]:
-    """Figures that do not fit go in another table below, rather than being cut short."""
+    """The table's columns, in as many groups as it takes to fit the width."""
 
     def fits(columns: dict[str, list[str]]) -> bool:
         widths = [max(map(len, [*h.split("\n"), *cells])) for h, cells in columns.items()]
@@ -106,7 +106,7 @@ def _print_report(report: Report) -> None:
 
 
 class Output:
-    """Checks its places when it is made, so that a long sweep is not lost at its end."""
+    """Where a report goes. It is checked when made, so that a long sweep is not lost."""
 
     def __init__(
         self, format: str | None, file: Path | None, plot: Path | None, read: Iterable[str | Path]

@@ -1,18 +1,20 @@
-"""Options that several commands share."""
+"""How options are spelled and explained on the command line.
+
+Their types and defaults are those of `speechenc.options`.
+"""
 
 import inspect
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from speechenc.audio import RawEncoding
-from speechenc.engines.threads.counts import Wait, configure_process
+from speechenc.engines.threads.counts import Wait, configure_process, parse_threads
 from speechenc.errors import UsageError
-from speechenc.options import Attention
+from speechenc.options import FormatOptions, LoadOptions, RunOptions, Task
 
 MODEL_HELP = (
     "A name from `speechenc models`, a GGUF file, a checkpoint folder or org/repo. "
@@ -20,133 +22,162 @@ MODEL_HELP = (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProcessOptions:
+    """What only a command has: what it shows, and how its process runs."""
+
+    plot: Path | None = None
+    timing: bool = False
+    quiet: bool = False
+    cpu_mask: str | None = None
+    wait: Wait | None = None
+
+
 def option(section: str, spelling: str, help: str, **settings: Any) -> Any:
-    """`spelling` is as the help shows it: the names, and then what stands for the value."""
+    """A flag. `spelling` is as the help shows it: the names, and then what stands for the value."""
     names = [word for word in spelling.split() if word.startswith("-")]
     value = " ".join(spelling.split()[len(names) :]) or None
     return Option(*names, metavar=value, help=help, rich_help_panel=section, **settings)
 
 
-own, _output, _audio, _corpora, _running = (
-    partial(option, section) for section in ("Options", "Output", "Audio", "Corpora", "Running")
+own, _subtitles, _output, _audio, _corpora, _running = (
+    partial(option, section)
+    for section in ("Options", "Subtitles", "Output", "Audio", "Corpora", "Running")
 )
 
 
 def model_names() -> list[str]:
-    """For shell completion. Where none of these fits, the shell offers files."""
+    """The names that a shell completes. Where none of these fits, it offers files."""
     from speechenc.models.registry import CATALOGUE
 
     return [*CATALOGUE, *map(str, Path().glob("*.gguf"))]
 
 
-ModelName = Annotated[str, own("-m --model MODEL", MODEL_HELP, autocompletion=model_names)]
-AttentionChoice = Annotated[
-    Attention, own("--attention", "For Qwen3-ASR: full ignores its 8 s windows.")
-]
-Quiet = Annotated[bool, _output("-q --quiet", "Show no progress, notes or warnings.")]
+_FLAGS = {
+    "inputs": Argument(metavar="INPUT...", help="Audio or video files, folders, or - for a pipe."),
+    "layer": own(
+        "--layer LAYERS", "output, encoder, features, all, or blocks: 6 or 0,6,12 or 3-9."
+    ),
+    "pool": own("--pool", "Reduce the frames to one vector."),
+    "dtype": own("--dtype", "The type of the values written."),
+    "language": own("-l --language CODE", "Such as de.", show_default="detected"),
+    "translate": own("--translate", "Write English, whatever is spoken."),
+    "prompt": own("--prompt TEXT", "Names, spellings or context to follow."),
+    "beam": own("--beam N", "Keep this many hypotheses."),
+    "words": own("--words", "Time each word; txt and tsv get a line per word."),
+    "aligner": own(
+        "--aligner MODEL", "The CTC model that times words.", autocompletion=model_names
+    ),
+    "decoder": own("--decoder FILE", "The language model for an mmproj file."),
+    "attention": own("--attention", "For Qwen3-ASR: full ignores its 8 s windows."),
+    "max_line_width": _subtitles("--max-line-width N", "Columns in a line.", min=1),
+    "max_line_count": _subtitles("--max-line-count N", "Lines in a cue.", min=1),
+    "output": _output(
+        "-o --output PATH",
+        "A file, whose suffix sets the format, or a FOLDER/ with a file for each input.",
+        show_default="standard output",
+    ),
+    "overwrite": _output(
+        "--overwrite", "Replace results that were edited, or made with other settings."
+    ),
+    "plot": _output("--plot FILE.png", "Draw the audio above the model's frames."),
+    "timing": _output("--timing", "Show the time that each stage took."),
+    "quiet": _output("-q --quiet", "Show no progress, notes or warnings."),
+    "channel": _audio(
+        "--channel N|mix|each", "One, counted from 0; their mix; or a result for each."
+    ),
+    "offset": _audio("--offset SECONDS", "Start here. Times stay those of the whole recording."),
+    "duration": _audio("--duration SECONDS", "Take only this much."),
+    "chunk": _audio("--chunk SECONDS", "The window for long audio; 0 means one pass."),
+    "raw": _audio("--raw ENCODING", "Read headerless PCM: s16le, f32le, mulaw..."),
+    "sample_rate": _audio("--rate HZ", "The sample rate of --raw."),
+    "channels": _audio("--channels N", "The channels of --raw.", show_default="1"),
+    "manifest": _corpora(
+        "--manifest FILE", "In place of INPUT: paths, wav.scp, NeMo JSON lines or CSV."
+    ),
+    "workers": _corpora("-j --jobs N", "Workers, which share the weights and the threads."),
+    "shard": _corpora("--shard I/N", "Take every Nth input, from number I (0 is the first)."),
+    "scheduler": _corpora("--scheduler ADDRESS", "Run on this Dask cluster."),
+    "device": _running("-d --device NAME", "A name from `speechenc devices`, or rpc:HOST:PORT."),
+    "threads": _running(
+        "-t --threads [BACKEND=]N", "Repeat it for each backend.", show_default="the usable cores"
+    ),
+    "cpu_mask": _running("--cpu-mask CPUS", "Linux: run only on these, as in 0-3,8 or 0xF."),
+    "wait": _running("--wait", "How idle threads wait.", show_default="spin briefly, then sleep"),
+}
+"""By the option's name in Python, in the order of the help."""
+
+Quiet = Annotated[bool, _FLAGS["quiet"]]
+CpuMask = Annotated[str | None, _FLAGS["cpu_mask"]]
+Waiting = Annotated[Wait | None, _FLAGS["wait"]]
 AsJson = Annotated[bool, _output("--json", "Print JSON.")]
-CpuMask = Annotated[
-    str | None, _running("--cpu-mask CPUS", "Linux: run only on these, as in 0-3,8 or 0xF.")
-]
-Waiting = Annotated[
-    Wait | None,
-    _running("--wait", "How idle threads wait.", show_default="spin briefly, then sleep"),
-]
 
 
-@dataclass(frozen=True, kw_only=True)
-class AudioRun:
-    """The options of every command that takes audio."""
-
-    inputs: Annotated[
-        list[str] | None,
-        Argument(metavar="INPUT...", help="Audio or video files, folders, or - for a pipe."),
-    ] = None
-    output: Annotated[
-        str | None,
-        _output(
-            "-o --output PATH",
-            "A file, whose suffix sets the format, or a FOLDER/ with a file for each input.",
-            show_default="standard output",
-        ),
-    ] = None
-    overwrite: Annotated[
-        bool,
-        _output("--overwrite", "Replace results that were edited, or made with other settings."),
-    ] = False
-    plot: Annotated[
-        Path | None, _output("--plot FILE.png", "Draw the audio above the model's frames.")
-    ] = None
-    timing: Annotated[bool, _output("--timing", "Show the time that each stage took.")] = False
-    quiet: Quiet = False
-    channel: Annotated[
-        str, _audio("--channel N|mix|each", "One, counted from 0; their mix; or a result for each.")
-    ] = "mix"
-    offset: Annotated[
-        float, _audio("--offset SECONDS", "Start here. Times stay those of the whole recording.")
-    ] = 0
-    duration: Annotated[float | None, _audio("--duration SECONDS", "Take only this much.")] = None
-    chunk: Annotated[
-        float | None, _audio("--chunk SECONDS", "The window for long audio; 0 means one pass.")
-    ] = None
-    raw: Annotated[
-        RawEncoding | None, _audio("--raw ENCODING", "Read headerless PCM: s16le, f32le, mulaw...")
-    ] = None
-    rate: Annotated[int | None, _audio("--rate HZ", "The sample rate of --raw.")] = None
-    channels: Annotated[
-        int | None, _audio("--channels N", "The channels of --raw.", show_default="1")
-    ] = None
-    manifest: Annotated[
-        str | None,
-        _corpora("--manifest FILE", "In place of INPUT: paths, wav.scp, NeMo JSON lines or CSV."),
-    ] = None
-    jobs: Annotated[
-        int | None, _corpora("-j --jobs N", "Workers, which share the weights and the threads.")
-    ] = None
-    shard: Annotated[
-        str | None, _corpora("--shard I/N", "Take every Nth input, from number I (0 is the first).")
-    ] = None
-    scheduler: Annotated[
-        str | None, _corpora("--scheduler ADDRESS", "Run on this Dask cluster.")
-    ] = None
-    device: Annotated[
-        str, _running("-d --device NAME", "A name from `speechenc devices`, or rpc:HOST:PORT.")
-    ] = "auto"
-    threads: Annotated[
-        list[str] | None,
-        _running(
-            "-t --threads [BACKEND=]N",
-            "Repeat it for each backend.",
-            show_default="the usable cores",
-        ),
-    ] = None
-    cpu_mask: CpuMask = None
-    wait: Waiting = None
-
-
-def takes_audio(command: Callable[..., int], without: Collection[str] = ()) -> Callable[..., int]:
-    """Give a command the options of `AudioRun`, which reach it as its first argument."""
-    shared = {n: p for n, p in inspect.signature(AudioRun).parameters.items() if n not in without}
-    _, *others = inspect.signature(command).parameters.values()
-
-    def wrapper(**values: Any) -> int:
-        configure_process(values["cpu_mask"], values["wait"])
-        return command(AudioRun(**{name: values.pop(name) for name in shared}), **values)
-
-    parameters = [*(each.replace(kind=each.KEYWORD_ONLY) for each in others), *shared.values()]
-    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
-    wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
-    return wrapper
-
-
-takes_one_recording = partial(
-    takes_audio, without=("inputs", "manifest", "jobs", "shard", "scheduler")
-)
-
-
-def shard_numbers(text: str) -> tuple[int, int]:
+def _shard(text: str) -> tuple[int, int]:
     index, _, count = text.partition("/")
     if not (index.isdecimal() and count.isdecimal()):
         raise UsageError(f"--shard takes I/N, such as 0/8, not {text!r}")
     return int(index), int(count)
+
+
+_AS_TEXT: dict[str, tuple[Any, Callable[[Any], object]]] = {
+    "inputs": (list[str], list),
+    "layer": (str, str),
+    "aligner": (str, str),
+    "decoder": (str, str),
+    "channel": (str, lambda text: int(text) if text.isdecimal() else text),
+    "shard": (str, _shard),
+    "threads": (list[str], parse_threads),
+}
+"""For the options whose own type typer cannot parse: what it takes instead, and the parser."""
+
+
+def _parameter(name: str, kind: Any, flag: Any, default: object) -> inspect.Parameter:
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, flag])
+
+
+def _parameters(task: type[Task], without: list[str]) -> list[inspect.Parameter]:
+    usual = task.folder_format
+    if task.stream_format != usual:
+        usual += f" in a folder and {task.stream_format} in a pipe"
+    model = own("-m --model MODEL", MODEL_HELP, autocompletion=model_names)
+    format = own(
+        "-f --format FORMAT",
+        f"{', '.join(task.formats)}.",
+        show_default=f"the suffix of -o, or else {usual}",
+    )
+    parameters = [
+        _parameter("model", str, model, task.default_model),
+        _parameter("format", str | None, format, None),
+    ]
+    kinds = (task, LoadOptions, FormatOptions, RunOptions, ProcessOptions)
+    declared = {each.name: each for kind in kinds for each in fields(kind)}
+    for name, flag in _FLAGS.items():
+        if name in declared and name not in without:
+            kind = _AS_TEXT[name][0] | None if name in _AS_TEXT else declared[name].type
+            default = None if name == "inputs" else declared[name].default
+            parameters.append(_parameter(name, kind, flag, default))
+    return parameters
+
+
+def with_flags(
+    task: type[Task], without: str = ""
+) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Give a command the flags of a task, but for those named. They come as its `**values`."""
+
+    def decorate(command: Callable[..., int]) -> Callable[..., int]:
+        def wrapper(**values: Any) -> int:
+            configure_process(values["cpu_mask"], values["wait"])
+            given = {name: value for name, value in values.items() if value is not None}
+            parsed = {name: _AS_TEXT[name][1](given[name]) for name in _AS_TEXT if name in given}
+            return command(**given | parsed)
+
+        *arguments, _ = inspect.signature(command).parameters.values()
+        parameters = [*arguments, *_parameters(task, without.split())]
+        vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+        wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
+        return wrapper
+
+    return decorate

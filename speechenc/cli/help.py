@@ -12,7 +12,7 @@ _TERM_COLUMNS = 25
 
 
 class Command(TyperCommand):
-    """The lines of its docstring that begin with `speechenc` are examples."""
+    """A command whose docstring gives examples, in the lines that begin with `speechenc`."""
 
     @property
     def description(self) -> str:

@@ -6,7 +6,7 @@ import sys
 
 
 def printable(text: object) -> str:
-    """One line, even if a file's name holds a line break or an escape sequence."""
+    """Text on one line, with line breaks and terminal controls escaped."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
 
 

@@ -1,7 +1,7 @@
 """What `encode` shows on a terminal in place of the values."""
 
-import itertools
 import time
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,14 +14,14 @@ from speechenc.audio.blocks import name_of
 from speechenc.cli.messages import printable, real_time
 from speechenc.output.sink import Sink
 from speechenc.pipeline.images import is_image
-from speechenc.results import Embeddings
+from speechenc.results import Embeddings, Tally
 
 _MAP_ROWS, _MAP_COLUMNS = 8, 64
 _SHADES = " ░▒▓█"
 
 
 def _heat_map(frames: Floats) -> Text:
-    """Time runs to the right. Each row is one dimension, scaled by itself."""
+    """A few dimensions as rows of shades, each scaled by itself. Time runs to the right."""
     dimensions = np.linspace(0, frames.shape[1] - 1, min(_MAP_ROWS, frames.shape[1]), dtype=int)
     runs = np.array_split(frames[:, dimensions].astype(np.float64), min(_MAP_COLUMNS, len(frames)))
     means = np.stack([run.mean(0) for run in runs], 1)
@@ -30,11 +30,11 @@ def _heat_map(frames: Floats) -> Text:
     return Text("\n".join(rows), "cyan", no_wrap=True, overflow="crop")
 
 
-def write_summary(sink: Sink, pieces: Iterator[Embeddings]) -> None:
+def write_preview(sink: Sink, pieces: Iterator[Embeddings]) -> None:
     start = time.perf_counter()
-    first, frames, duration = next(pieces), 0, 0.0
-    for piece in itertools.chain([first], pieces):
-        frames, duration = frames + len(piece.times), duration + piece.duration
+    tally = Tally(pieces)
+    deque(tally, maxlen=0)
+    first, frames, duration = tally.first, tally.frames, tally.duration
     speed = duration / (time.perf_counter() - start)
     shape, values = list(first.embeddings.shape), first.embeddings
     if not first.pool:

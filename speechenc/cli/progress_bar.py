@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from speechenc.cli.messages import clock, real_time
-from speechenc.pipeline.frames import Step
+from speechenc.results import Progress
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    import rich.progress
 
 Item = TypeVar("Item")
 
 _REDRAW_SECONDS = 0.25
 
 
-def _new_bar() -> "Progress":
+def _new_bar() -> "rich.progress.Progress":
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
     from rich.table import Column
@@ -37,7 +37,7 @@ def _new_bar() -> "Progress":
 
 
 class _Bar:
-    _bar: "Progress | None" = None
+    _bar: "rich.progress.Progress | None" = None
 
     def _update(self, label: str, done: float, total: float | None, figures: str) -> None:
         bar = self._bar = self._bar or _new_bar()
@@ -56,7 +56,7 @@ class _Bar:
 
 
 class CorpusBar(_Bar):
-    """For inputs that go side by side, and tell of their steps from their own threads."""
+    """The bar for inputs that go side by side, and advance it from their own threads."""
 
     def __init__(self, inputs: int) -> None:
         self._inputs, self._ended, self._audio = inputs, 0, 0.0
@@ -76,7 +76,7 @@ class CorpusBar(_Bar):
 
 
 class ProgressBar(_Bar):
-    """For inputs that go in turn."""
+    """The bar for inputs that go in turn."""
 
     def __init__(self, inputs: int, shares_screen: bool) -> None:
         """If results go to the same screen, the bar steps aside for each."""
@@ -85,7 +85,7 @@ class ProgressBar(_Bar):
         self._number, self._label, self._done, self._began = 0, "", 0.0, 0.0
 
     def following(self, name: str, pieces: Iterator[Item]) -> Iterator[Item]:
-        """The results of one input, whose steps come to `advance`."""
+        """The results of one input, whose progress comes to `advance`."""
         self._number, self._done, self._began = self._number + 1, 0.0, time.perf_counter()
         self._label = f"{self._number}/{self._inputs} {name}" if self._inputs > 1 else name
         self._show()
@@ -98,12 +98,12 @@ class ProgressBar(_Bar):
             if not self._is_finished:
                 self._show()
 
-    def advance(self, step: Step) -> None:
-        self._done, self._is_finished = self._done + step.frames.duration, step.is_last
-        if step.is_last and self._inputs == 1:
+    def advance(self, progress: Progress) -> None:
+        self._done, self._is_finished = self._done + progress.seconds, progress.is_last
+        if progress.is_last and self._inputs == 1:
             return
         speed = self._done / (time.perf_counter() - self._began)
         figures = f"{clock(self._done)}  {real_time(speed)}"
-        if step.length:
-            figures += f"  {clock(max(step.length - self._done, 0) / speed)} left"
-        self._update(self._label, self._done, step.length, figures)
+        if progress.length:
+            figures += f"  {clock(max(progress.length - self._done, 0) / speed)} left"
+        self._update(self._label, self._done, progress.length, figures)

@@ -21,7 +21,7 @@ def _millions(count: int) -> str:
 
 
 def print_facts(facts: dict[str, str]) -> None:
-    """A long word is never broken, so that a path can be copied."""
+    """Print labels beside wrapped text. No word is broken, so that a path can be copied."""
     indent = max(map(len, facts)) + 2
     wrapper = textwrap.TextWrapper(
         shutil.get_terminal_size().columns,

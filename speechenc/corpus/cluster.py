@@ -5,17 +5,15 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker, get_worker
 
-from speechenc.corpus.job import Job
-from speechenc.corpus.task_spec import Outcome, TaskSpec, stamp_of
+from speechenc.corpus.job import Job, Outcome, stamp_of
+from speechenc.corpus.task_spec import TaskSpec
 from speechenc.corpus.worker_pool import (
     Drafted,
     Drafts,
-    Placement,
     WorkerPool,
     bounded_map,
     divided,
@@ -29,30 +27,28 @@ _BYTES_PER_SECOND = 32000
 _BATCHES_AHEAD = 3
 
 _lock = threading.Lock()
-_crews: dict[str, WorkerPool] = {}
+_pools: dict[str, WorkerPool] = {}
 """On a worker: the models of the run that it served last."""
 
 
-def _crew(
-    run: str, recipe: TaskSpec, digest: str, placement: Placement, workers: int | None
-) -> WorkerPool:
+def _pool(run: str, spec: TaskSpec, digest: str, workers: int | None) -> WorkerPool:
     with _lock:
-        if run not in _crews:
-            _crews.clear()  # Its models are freed once no batch uses them.
+        if run not in _pools:
+            _pools.clear()  # Its models are freed once no batch uses them.
             worker = get_worker()
-            if recipe.model_digest() != digest:
-                raise ModelError(f"{recipe.model}: {worker.address} has other weights by that name")
-            threads = placement["threads"] or min(worker.state.nthreads, default_threads())
-            placement = placement | {"threads": threads}
-            _crews[run] = WorkerPool(recipe, divided(placement, workers, _BATCH_INPUTS))
-            worker.log_event("speechenc", {"loaded": recipe.model})
-        return _crews[run]
+            if spec.model_digest() != digest:
+                raise ModelError(f"{spec.model}: {worker.address} has other weights by that name")
+            threads = spec.load.threads or min(worker.state.nthreads, default_threads())
+            options = replace(spec.load, threads=threads)
+            _pools[run] = WorkerPool(spec, divided(options, workers, _BATCH_INPUTS))
+            worker.log_event("speechenc", {"loaded": spec.model})
+        return _pools[run]
 
 
-def _work(batch: list[Job], drafts: Drafts, *crew: Any) -> list[Drafted]:
+def _work(batch: list[Job], drafts: Drafts, *pool: Any) -> list[Drafted]:
     if not drafts.folder.is_dir():
         raise OutputError(f"{drafts.folder}: a worker cannot see it; write to a shared file system")
-    return list(_crew(*crew).drafted(batch, drafts, in_order=False))
+    return list(_pool(*pool).drafted(batch, drafts, in_order=False))
 
 
 def _batches(jobs: list[Job], most: int) -> Iterator[list[Job]]:
@@ -68,14 +64,12 @@ def _batches(jobs: list[Job], most: int) -> Iterator[list[Job]]:
 
 
 class Cluster(ExitStack):
-    """Workers only write drafts, so one that dies, or does its batch twice, harms nothing."""
+    """A Dask client. Workers only write drafts, so one that dies or repeats harms nothing."""
 
-    def __init__(
-        self, address: str, recipe: TaskSpec, placement: Placement, workers: int | None
-    ) -> None:
+    def __init__(self, address: str, spec: TaskSpec, workers: int | None) -> None:
         super().__init__()
-        self._address, digest = address, recipe.model_digest()
-        self._crew = replace(recipe, base=str(Path.cwd()), live={}), digest, placement, workers
+        self._address, digest = address, spec.model_digest()
+        self._pool = spec.portable(), digest, workers
         try:
             self._client = self.enter_context(Client(address, set_as_default=False))
         except (OSError, ValueError, RuntimeError) as error:
@@ -99,7 +93,7 @@ class Cluster(ExitStack):
                 except BaseException as error:
                     answer.set_exception(error)
 
-            executor.submit(_work, batch, drafts, client.id, *self._crew).add_done_callback(ended)
+            executor.submit(_work, batch, drafts, client.id, *self._pool).add_done_callback(ended)
             return answer
 
         def room() -> int:

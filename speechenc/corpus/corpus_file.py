@@ -2,18 +2,16 @@
 
 import os
 import shutil
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from speechenc.corpus.containers import Layers, container_for
-from speechenc.corpus.job import Job
+from speechenc.corpus.job import Job, Outcome, Stamp, stamp_of
 from speechenc.corpus.output_store import REMEDY, Opener, OutputStore
 from speechenc.corpus.plan import Plan
 from speechenc.corpus.record import path_of
-from speechenc.corpus.task_spec import Outcome, Stamp, stamp_of
 from speechenc.errors import OutputError
 from speechenc.files import digest
+from speechenc.output.containers import Layers, container_for
 from speechenc.output.destination import check_not_inputs, target
 from speechenc.output.sink import failure_line
 
@@ -23,31 +21,24 @@ def _always(value: object, _: Job) -> object:
 
 
 class CorpusFile(OutputStore):
-    """Results wait as parts, in a folder beside it, and are joined in the inputs' order.
+    """One file of results, which wait as parts beside it and are joined in the inputs' order.
 
     To change a finished file, the results that stay become parts again.
     """
 
-    def __init__(
-        self,
-        plan: Plan,
-        overwrite: bool,
-        read: Iterable[Path | str],
-        opener: Opener,
-        home: Path | None = None,
-    ) -> None:
-        assert plan.file
-        self._file, self._plan = target(plan.file), plan
-        self._container = container_for(plan, self._file)
-        check_not_inputs(self._container.present(), read)
-        home = home or self._file.with_name(f"{self._file.name}.run")
-        record, destination = opener(home, plan.file), partial(_always, plan.file)
-        super().__init__(home / "parts", record, destination, overwrite=True)
+    def __init__(self, plan: Plan, opener: Opener) -> None:
+        file, format = plan.destination.file, plan.destination.format
+        assert file
+        self._file, self._plan = target(file), plan
+        self._container = container_for(format, self._file, (job.id for job in plan.jobs))
+        check_not_inputs(self._container.present(), plan.files_read())
+        home = self._file.with_name(f"{self._file.name}.run")
+        super().__init__(home / "parts", opener(home, file), partial(_always, file), overwrite=True)
         self._results: dict[str, Outcome] = {}
         self._held: dict[str, Stamp] = {}
         """The parts that the file was made of, if it is still as it was made."""
         self._layers: Layers = ()
-        self._look_over(overwrite)
+        self._look_over(plan.request.run.overwrite)
 
     def _look_over(self, overwrite: bool) -> None:
         present = {path.name: list(stamp_of(path) or ()) for path in self._container.present()}
@@ -68,8 +59,8 @@ class CorpusFile(OutputStore):
         for key in self._held.items():
             if (made := self.record.made.get(key)) and wanted.get(key[0]) != made.path:
                 raise OutputError(
-                    f"{self._plan.file}: it holds results that this run would drop, such as that "
-                    f"of {made.path}; {REMEDY}"
+                    f"{self._plan.destination}: it holds results that this run would drop, "
+                    f"such as that of {made.path}; {REMEDY}"
                 )
 
     def settled(self, job: Job) -> Outcome | None:
@@ -85,7 +76,7 @@ class CorpusFile(OutputStore):
         ended = [(job, self._results[job.id]) for job in self._plan.jobs if job.id in self._results]
         if all(outcome.error for _, outcome in ended):
             return
-        if self._plan.format == "jsonl":
+        if self._plan.destination.format == "jsonl":
             self._write_failures([(job, outcome) for job, outcome in ended if outcome.error])
         else:
             ended = [(job, outcome) for job, outcome in ended if not outcome.error]

@@ -15,7 +15,7 @@ _HEADERLESS = {".raw", ".pcm"}
 
 
 def media_in(folder: str, is_raw: bool) -> list[str]:
-    """At any depth, sorted, without hidden files and folders."""
+    """The paths of its recordings at any depth, sorted, without hidden files and folders."""
     suffixes = _HEADERLESS if is_raw else _MEDIA
     try:
         paths = [path for path in _walk(folder, ()) if path[path.rfind(".") :].lower() in suffixes]

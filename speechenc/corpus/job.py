@@ -1,8 +1,22 @@
-"""One input of a run."""
+"""One input of a run, and how it went."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 
 from speechenc.audio.pipes import is_pipe
+from speechenc.options import Task
+from speechenc.results import Result, Transcript, layers_of
+
+Stamp = tuple[int, int]
+"""A file's size, and when it was last changed."""
+
+
+def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +37,29 @@ class Job:
     def is_live(self) -> bool:
         """Whether it can be read only once."""
         return self.path == "-" or is_pipe(self.path)
+
+    def narrow(self, task: Task) -> Task:
+        """The task for just this segment and channel."""
+        own = {name: getattr(self, name) for name in ("offset", "duration", "channel")}
+        return replace(task, **{name: value for name, value in own.items() if value is not None})
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How one input went."""
+
+    error: str | None = None
+    input_stamp: Stamp | None = None
+    """From before it was read."""
+    frames: int | None = None
+    duration: float = 0
+    seconds: float = 0
+    text: str | None = None
+    layers: tuple[int | str, ...] = ()
+
+    def add(self, piece: Result) -> None:
+        self.duration, self.layers = round(self.duration + piece.duration, 7), layers_of(piece)
+        if (times := getattr(piece, "times", None)) is not None:
+            self.frames = (self.frames or 0) + len(times)
+        if isinstance(piece, Transcript):
+            self.text = f"{self.text or ''} {piece.text}".strip()

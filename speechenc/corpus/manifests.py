@@ -98,7 +98,7 @@ def _json_rows(manifest: str, lines: list[str]) -> Iterator[Row]:
 
 
 def _find_header(lines: list[str]) -> tuple[int, str] | None:
-    """Its index and delimiter. A title may stand above it."""
+    """The header's index and delimiter. A title may stand above it."""
     for index, line in enumerate(lines[:20]):
         for delimiter in sorted("\t,;|", key=line.count, reverse=True):
             if "path" in _fields([cell.strip(' "\n') for cell in line.split(delimiter)]):
@@ -124,7 +124,7 @@ def _table_rows(manifest: str, lines: list[str], start: int, delimiter: str) -> 
 
 
 def _tabbed_rows(lines: list[str], start: int) -> dict[int, list[str]]:
-    """A quote may stay open, as in Common Voice. It only takes in lines that are not whole rows."""
+    """The lines of each row. A quote may stay open, as in Common Voice: it takes no whole row."""
     rows, tabs, first = {start: [lines[start]]}, lines[start].rstrip().count("\t"), start
     for index, line in enumerate(lines[start + 1 :], start + 1):
         is_open = sum(each.count('"') for each in rows[first]) % 2
@@ -163,7 +163,7 @@ def _seconds(place: str, value: Any) -> float:
 
 
 def _segment(place: str, job: Job, start: Any, end: Any = None, duration: Any = None) -> Job:
-    """An end or a duration of -1 means the end of the recording."""
+    """The job for a part of a recording. An end or a duration of -1 means its end."""
     offset, length = _seconds(place, start), None
     if end is not None:
         length = None if (stop := _seconds(place, end)) == -1 else round(stop - offset, 7)
@@ -202,7 +202,7 @@ def _kaldi_table(path: str) -> dict[str, tuple[int, str]]:
 
 
 def _kaldi(manifest: str) -> list[Job]:
-    """`segments` and `text` are read if they lie beside it."""
+    """The jobs of a `wav.scp`, with any `segments` and `text` that lie beside it."""
     segments, text = (os.path.join(os.path.dirname(manifest), n) for n in ("segments", "text"))
     recordings = {}
     for name, (number, path) in _kaldi_table(manifest).items():

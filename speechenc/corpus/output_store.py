@@ -1,16 +1,15 @@
-"""Places that remember what they hold, and the plain one: a folder with a file per input."""
+"""Stores that remember their results, and the plain one: a folder with a file per input."""
 
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from speechenc.corpus.job import Job
+from speechenc.corpus.job import Job, Outcome, Stamp, stamp_of
 from speechenc.corpus.plan import Plan
 from speechenc.corpus.record import Made, Record, part_of, path_of
-from speechenc.corpus.task_spec import Outcome, Stamp, stamp_of
 from speechenc.corpus.worker_pool import Drafts
 from speechenc.errors import UsageError
 from speechenc.output.destination import check_not_inputs, writing
@@ -23,7 +22,7 @@ Opener = Callable[[Path, Path | None], Record]
 
 
 class OutputStore(ABC):
-    """Each result is a file that belongs to the input, the model and the settings that made it."""
+    """Results as files, each of which belongs to the input, model and settings that made it."""
 
     def __init__(
         self, folder: Path, record: Record, destination: Callable[[Job], object], overwrite: bool
@@ -62,7 +61,7 @@ class OutputStore(ABC):
 
     @abstractmethod
     def _name(self, job: Job) -> str:
-        """Of its result within the folder."""
+        """The name of its result within the folder."""
 
     def _fail(self, job: Job, outcome: Outcome) -> Outcome:
         self.record.add_input(job, outcome, self._name(job), None)
@@ -78,7 +77,7 @@ class OutputStore(ABC):
         return self.record.made.get((self._name(job), self._stamp(job)))
 
     def _is_own(self, made: Made, job: Job) -> bool:
-        """Each pipe is an input of its own, and has no stamp."""
+        """Whether this input and these settings made it. A pipe has no stamp, and never did."""
         is_same = made.path == path_of(job) and bool(made.outcome.input_stamp)
         return is_same and made.recipe == self.record.recipe
 
@@ -95,19 +94,18 @@ class OutputStore(ABC):
 
 
 class Folder(OutputStore):
-    """Runs may share it."""
+    """A folder with a file for each input. Runs may share it."""
 
-    def __init__(
-        self, plan: Plan, overwrite: bool, read: Iterable[Path | str], opener: Opener
-    ) -> None:
-        assert plan.folder
+    def __init__(self, plan: Plan, opener: Opener) -> None:
+        folder, self._format = plan.destination.folder, plan.destination.format
+        assert folder
         for job in plan.jobs:
             if re.search(rf"(^|/)(\.{{1,2}}|{re.escape(_HOME)}|)/|\0", job.id):
-                raise UsageError(f"the id {job.id!r} does not name a file within {plan.folder}")
-        self._format, output_of = plan.format, partial(_output_in, plan.folder, plan.format)
+                raise UsageError(f"the id {job.id!r} does not name a file within {folder}")
+        output_of, overwrite = partial(_output_in, folder, self._format), plan.request.run.overwrite
         if overwrite:
-            check_not_inputs(map(output_of, plan.jobs), read)
-        super().__init__(plan.folder, opener(plan.folder / _HOME, None), output_of, overwrite)
+            check_not_inputs(map(output_of, plan.jobs), plan.files_read())
+        super().__init__(folder, opener(folder / _HOME, None), output_of, overwrite)
 
     def finish(self) -> None:
         """Every result is in its place already."""

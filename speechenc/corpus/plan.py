@@ -4,41 +4,66 @@
 # ruff: noqa: PTH100, PTH112, PTH122
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from speechenc.audio.blocks import name_of
-from speechenc.audio.speech import AudioReading, count_channels
+from speechenc.audio.speech import count_channels
 from speechenc.corpus.job import Job
 from speechenc.errors import AudioError, UsageError
-from speechenc.output.destination import format_of, is_stream
-
-_SHAREABLE = ("jsonl", "txt", "ctm")
-CONTAINERS = ("parquet", "ark")
-"""Formats that are put together once all results are there."""
+from speechenc.extras import require_extra
+from speechenc.loading.naming import parse_name
+from speechenc.options import SUBTITLES, Name, Request, Task, Transcribe
+from speechenc.output.destination import (
+    Destination,
+    check_files,
+    check_folder,
+    choose_destination,
+    target,
+)
+from speechenc.output.formats import writer_for
+from speechenc.output.sink import Writer
 
 
 @dataclass(frozen=True)
 class Plan:
+    request: Request
+    """With its format settled."""
     jobs: list[Job]
-    format: str
+    destination: Destination
+    write: Writer
     is_corpus: bool
     """Whether there may be many results, even if this folder, manifest or shard has one."""
-    is_live: bool
-    """Whether an input is a pipe."""
-    file: Path | None = None
-    """The one file that all results go to."""
-    folder: Path | None = None
-    """Where each result gets a file."""
 
     @property
-    def uses_standard_output(self) -> bool:
-        return self.file is None and self.folder is None
+    def is_live(self) -> bool:
+        """Whether an input is a pipe."""
+        return any(Job(path).is_live for path in self.request.run.inputs)
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the destination keeps a record, by which a run resumes."""
+        return bool(self.destination.folder or (self.is_corpus and self.destination.spool_folder))
+
+    def files_read(self) -> Iterator[Name]:
+        request, (source, _) = self.request, parse_name(self.request.model)
+        aligner = request.task.aligner if isinstance(request.task, Transcribe) else None
+        yield from [source, *source.glob("*")] if isinstance(source, Path) else ()
+        yield from filter(None, [request.load.decoder, aligner, request.run.manifest])
+        yield from (job.path for job in self.jobs)
+
+    def check_outputs(
+        self, also_reads: Iterable[Name] = (), also_writes: Iterable[Path | None] = ()
+    ) -> None:
+        """Refuse what cannot be written, or would replace something that is read."""
+        check_files([self.destination.file, *also_writes], {*self.files_read(), *also_reads})
+        if folder := self.destination.folder:
+            check_folder(target(folder), folder)
 
 
 def _named(jobs: list[Job], folders: list[str]) -> list[Job]:
-    """An input with no id gets its path below the folder that all share, without its suffix.
+    """The jobs with ids: by default the path below the folder that all share, without its suffix.
 
     A segment that starts later than its recording adds that time, in milliseconds.
     """
@@ -65,80 +90,59 @@ def _check_distinct(jobs: list[Job]) -> None:
             )
 
 
-def _by_channel(job: Job, reading: AudioReading) -> list[Job]:
+def _by_channel(job: Job, task: Task) -> list[Job]:
     if job.is_live:
         raise UsageError(
             f"{name_of(job.path)}: --channel each needs a file, to read once per channel"
         )
     try:
-        count = (reading.channels or 1) if reading.raw else count_channels(job.path)
+        count = (task.channels or 1) if task.raw else count_channels(job.path)
     except AudioError:
         return [job]  # It fails again, and is reported, in its turn.
     return [replace(job, id=f"{job.id}.ch{number}", channel=number) for number in range(count)]
 
 
-def _listed(
-    inputs: Sequence[str], folders: list[str], manifest: str | None, reading: AudioReading
-) -> list[Job]:
-    if bool(inputs) == bool(manifest):
-        raise UsageError("give files, folders or - as INPUT, or else --manifest FILE")
-    if manifest:
+def _listed(request: Request, folders: list[str]) -> list[Job]:
+    task, paths = request.task, request.run.inputs
+    if manifest := request.run.manifest:
         from speechenc.corpus.manifests import read_manifest
 
         jobs = read_manifest(manifest)
-        if (reading.offset or reading.duration) and any(job.offset is not None for job in jobs):
+        if (task.offset or task.duration) and any(job.offset is not None for job in jobs):
             raise UsageError(f"{manifest} lists segments; leave out --offset and --duration")
         return jobs
     if folders:
         from speechenc.corpus.folders import media_in
 
-        found = {folder: media_in(folder, bool(reading.raw)) for folder in folders}
-        inputs = [path for each in inputs for path in found.get(each, [each])]
-    return [Job(path) for path in inputs]
+        found = {folder: media_in(folder, bool(task.raw)) for folder in folders}
+        paths = [path for each in paths for path in found.get(each, [each])]
+    return [Job(path) for path in paths]
 
 
-def plan_jobs(
-    inputs: Sequence[str],
-    manifest: str | None,
-    output: str | None,
-    format: str | None,
-    formats: Collection[str],
-    defaults: tuple[str, str],
-    reading: AudioReading,
-    each_channel: bool = False,
-    shard: tuple[int, int] | None = None,
-) -> Plan:
-    """`defaults` are the formats for a folder and for standard output."""
-    folders = [path for path in inputs if os.path.isdir(path)]
-    jobs = _named(_listed(inputs, folders, manifest, reading), folders)
+def plan_run(request: Request) -> Plan:
+    """List the inputs and choose the destination, without loading a model."""
+    task, options = request.task, request.run
+    task.check_source(is_array=False)
+    folders = [path for path in options.inputs if os.path.isdir(path)]
+    jobs = _named(_listed(request, folders), folders)
     _check_distinct(jobs)
-    if shard:
-        if not 0 <= shard[0] < shard[1]:
-            raise UsageError(f"there is no shard {shard[0]}/{shard[1]}; they count from 0")
-        jobs = jobs[shard[0] :: shard[1]]
-    if each_channel:
-        jobs = [part for job in jobs for part in _by_channel(job, reading)]
+    if options.shard:
+        index, count = options.shard
+        jobs = jobs[index::count]
+    if options.each_channel:
+        jobs = [part for job in jobs for part in _by_channel(job, task)]
         _check_distinct(jobs)
-    is_corpus = bool(folders or manifest or shard) or len(jobs) > 1
-    is_live = any(Job(path).is_live for path in inputs)
-    if output and (output.endswith("/") or os.path.isdir(output)):
-        if format in CONTAINERS:
-            raise UsageError(f"{format} holds a whole corpus; give `-o FILE.{format}`")
-        return Plan(jobs, format or defaults[0], is_corpus, is_live, folder=Path(output))
-    file = Path(output) if output and output != "-" else None
-    if file and not file.suffix and not format:
-        raise UsageError(f"{file}: end the name in / for a folder, or give a suffix or --format")
-    format = format_of(file, format, formats) if file else format or defaults[1]
-    if is_corpus and format not in _SHAREABLE + CONTAINERS:
-        shared = ", ".join(each for each in formats if each in _SHAREABLE + CONTAINERS)
-        folder = file.with_suffix("") if file and file.name else "FOLDER"
-        raise UsageError(
-            f"{format} holds one result; give `-o {folder}/ -f {format}` for a file each, "
-            f"or use one of {shared}"
-        )
-    if format in CONTAINERS and (not file or is_stream(file)):
-        raise UsageError(f"{format} cannot be streamed; give `-o FILE.{format}`")
-    if file and shard and not is_stream(file):
-        index, count = shard
-        file = file.with_stem(f"{file.stem}.{index:0{len(str(count - 1))}}-of-{count}")
-    return Plan(jobs, format, is_corpus, is_live, file=file)
+    is_corpus = bool(folders or options.manifest or options.shard) or len(jobs) > 1
+    destination = choose_destination(request, is_corpus)
+    if isinstance(task, Transcribe) and destination.format in (*SUBTITLES, "ctm"):
+        task = replace(task, words=True)
+    formatting = replace(request.formatting, format=destination.format)
+    write = writer_for(task, destination.format, formatting)
+    plan = Plan(
+        replace(request, task=task, formatting=formatting), jobs, destination, write, is_corpus
+    )
+    if options.scheduler:
+        if plan.is_live or not plan.is_recorded:
+            raise UsageError("--scheduler takes files, and needs `-o FOLDER/` or a corpus file")
+        require_extra("dask", "--scheduler")
+    return plan

@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from speechenc import __version__
-from speechenc.corpus.job import Job
-from speechenc.corpus.task_spec import Outcome, Stamp, TaskSpec
+from speechenc.corpus.job import Job, Outcome, Stamp
 from speechenc.errors import OutputError, check_format_version
 from speechenc.files import digest
 from speechenc.output.sink import json_bytes
@@ -46,16 +45,18 @@ class Made:
 class Record(ExitStack):
     """Keeps `record.jsonl` in the folder `home`, beside a folder of drafts for each live run."""
 
-    def __init__(self, home: Path, recipe: TaskSpec, weights: str, sole: Path | None) -> None:
+    def __init__(
+        self, home: Path, model: str, weights: str, settings: dict[str, str], sole: Path | None
+    ) -> None:
         """If the runs write the file `sole`, there may be only one at a time."""
         super().__init__()
-        settings, self._is_sole, self._run = recipe.settings(), bool(sole), os.urandom(8).hex()
+        self._is_sole, self._run = bool(sole), os.urandom(8).hex()
         self.recipe = digest(weights, settings)
         self._header: dict[str, Any] | None = {
             "format_version": FORMAT_VERSION,
             "speechenc": __version__,
             "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-            "model": recipe.model,
+            "model": model,
             "model_digest": weights,
             "settings": settings,
             "recipe": self.recipe,
@@ -81,7 +82,7 @@ class Record(ExitStack):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """No other run adds anything meanwhile, and what they have added is known."""
+        """Keep other runs from adding anything, and read what they have added."""
         if not self._is_sole:
             fcntl.flock(self._file, fcntl.LOCK_EX)
         try:
@@ -101,7 +102,7 @@ class Record(ExitStack):
         self.add("input", id=job.id, status=status, path=path, part=part, **fields, **place)
 
     def add(self, kind: str, **fields: Any) -> None:
-        """Use it while `locked`."""
+        """Append a line, while `locked`."""
         if header := self._header:
             self._header = None
             self.add("run", **header)
@@ -141,7 +142,7 @@ def _try_lock(file: IO[bytes]) -> bool:
 
 
 def _remove_abandoned(home: Path) -> None:
-    """A run holds the lock among its drafts for as long as it lives."""
+    """Remove the drafts of dead runs. A live one holds the lock among its own."""
     for drafts in home.glob("drafts-*"):
         with suppress(OSError), (drafts / "lock").open("ab") as lock:
             if _try_lock(lock):

@@ -4,8 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 
-from speechenc.corpus.job import Job
-from speechenc.corpus.task_spec import Outcome
+from speechenc.corpus.job import Job, Outcome
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Summary:
 
 
 def _words(text: str) -> list[str]:
-    """Without case or punctuation, but for an apostrophe within a word."""
+    """Its words without case or punctuation, but for an apostrophe within one."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
     text = "".join(" " if unicodedata.category(c)[0] == "P" and c != "'" else c for c in text)
     return re.sub(r"\B'|'\B", " ", text).split()

@@ -1,109 +1,60 @@
-"""What is done to each input of a run, in a form that can be recorded and sent to a worker."""
+"""What is done to each input of a run, in a form that can be sent to a worker."""
 
-import inspect
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from speechenc.api import Model, load
-from speechenc.audio.speech import AudioReading
-from speechenc.corpus.job import Job
+from speechenc.api import Model
+from speechenc.corpus.job import Job, Outcome, stamp_of
 from speechenc.errors import AudioError
 from speechenc.files import content_digest
 from speechenc.loading.open import open_network
-from speechenc.output.sink import Sink, Writer
-from speechenc.results import Embeddings, Result, Transcript
+from speechenc.options import LoadOptions, Name, Task, Transcribe
+from speechenc.output.sink import Writer
+from speechenc.results import Result
 
-LOADING = {"attention": "windowed", "decoder": None}
-"""The options of `load` that change results, with their defaults."""
-OTHER_MODELS = ("decoder", "aligner")
-
-Stamp = tuple[int, int]
-"""A file's size, and when it was last changed."""
-
-
-def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
-
-
-@dataclass(slots=True)
-class Outcome:
-    """How one input went."""
-
-    error: str | None = None
-    input_stamp: Stamp | None = None
-    """From before it was read."""
-    frames: int | None = None
-    duration: float = 0
-    seconds: float = 0
-    text: str | None = None
-    layers: tuple[int | str, ...] = ()
-    """Each once, as an `ark` has them."""
-
-    def add(self, piece: Result) -> None:
-        self.duration = round(self.duration + piece.duration, 7)
-        if (times := getattr(piece, "times", None)) is not None:
-            self.frames = (self.frames or 0) + len(times)
-        if isinstance(piece, Embeddings):
-            self.layers = tuple(dict.fromkeys(piece.layers))
-        if isinstance(piece, Transcript):
-            self.text = f"{self.text or ''} {piece.text}".strip()
-
-
-def _unchanged(job: Job, pieces: Iterator[Result]) -> Iterator[Result]:
-    return pieces
+Following = Callable[[Job, Iterator[Result]], Iterator[Result]]
+"""Passes an input's pieces on, and sees them go by."""
 
 
 @dataclass(frozen=True)
 class TaskSpec:
-    task: str
     model: str
-    format: str
+    task: Task
+    load: LoadOptions
     write: Writer
-    loading: dict[str, Any]
-    options: dict[str, Any]
-    """Those of the task, and `AudioOptions`."""
-    writing: dict[str, Any]
     is_shared: bool = False
     """Whether the results go to one file."""
     base: str = ""
     """Where relative paths begin, for a process with another working directory."""
-    live: dict[str, Any] = field(default_factory=dict)
-    """`stop` and `watch`, which stay in this process."""
 
-    def settings(self) -> dict[str, Any]:
-        """All that shapes a result beside the model, the same however it was spelled."""
-        method = inspect.signature(getattr(Model, f"{self.task}_stream")).parameters.values()
-        values = {each.name: each.default for each in method if each.default is not each.empty}
-        values |= asdict(AudioReading()) | self.loading | self.writing | self.options
-        values |= {"task": self.task, "format": self.format}
-        return {
-            name: _spelled(value)
-            for name, value in sorted(values.items())
-            if value is not None and value is not False
-        }
+    def portable(self) -> "TaskSpec":
+        """The same, for another process."""
+        spec = replace(self, base=os.getcwd())  # noqa: PTH109
+        task, load = replace(self.task, stop=None, watch=None), self.load
+        if isinstance(task, Transcribe) and task.aligner:
+            task = replace(task, aligner=spec._located(task.aligner))
+        if load.decoder:
+            load = replace(load, decoder=spec._located(load.decoder))
+        return replace(spec, task=task, load=load)
 
     def model_digest(self) -> str:
         """The SHA-256 of the GGUF that runs, and of a separate decoder's after a `+`."""
-        loading = self._located(self.loading)
-        network, _, find_decoder = open_network(self._model_path(self.model), **loading)
+        network, _, find_decoder = open_network(self._located(self.model), self.load)
         paths = [network.file.path]
-        if self.task == "transcribe" and network.dialect.partner and (decoder := find_decoder()):
+        is_paired = isinstance(self.task, Transcribe) and network.dialect.partner
+        if is_paired and (decoder := find_decoder()):
             paths.append(decoder.file.path)
         return "+".join(map(content_digest, paths))
 
-    def load(self, **placement: Any) -> Model:
-        """Raises for options that the model cannot honour."""
-        model = load(self._model_path(self.model), **self._located(self.loading), **placement)
+    def load_model(self, options: LoadOptions) -> Model:
+        """A model that has accepted the task's options."""
+        model = Model(self._located(self.model), options)
         try:
-            self._pieces(model, Job("-"))
+            model.run("-", self.task)
         except BaseException:
             model.close()
             raise
@@ -113,50 +64,32 @@ class TaskSpec:
         self,
         model: Model,
         job: Job,
-        sink: Sink,
-        following: Callable[[Job, Iterator[Result]], Iterator[Result]] = _unchanged,
+        save: Callable[[Iterator[Result]], None],
+        following: Following | None = None,
     ) -> Outcome:
-        """Write one input's result. If it fails, the sink may hold a part."""
-        began, path, model_path = time.perf_counter(), self._path(job), self._model_path(self.model)
+        """Give one input's result to `save`, which may have a part of it if the input fails."""
+        began, model_path = time.perf_counter(), self._located(self.model)
+        path = os.path.join(self.base, job.path)  # noqa: PTH118
         outcome = Outcome(job.refusal, None if job.is_live else stamp_of(path))
 
         def counted() -> Any:
-            for piece in following(job, self._pieces(model, job)):
+            pieces = model.run(path, job.narrow(self.task))
+            for piece in following(job, pieces) if following else pieces:
                 outcome.add(piece)
                 yield replace(piece, model=piece.model.replace(model_path, self.model))
 
         if not job.refusal:
             try:
                 with model.stopwatch.stage("output"), closing(counted()) as pieces:
-                    self.write(sink, pieces)
+                    save(pieces)
             except AudioError as error:
-                outcome = Outcome(
-                    str(error).replace(path, job.path).replace(model_path, self.model)
-                )
+                message = str(error).replace(path, job.path).replace(model_path, self.model)
+                outcome = Outcome(message)
         outcome.seconds = round(time.perf_counter() - began, 4)
         return outcome
 
-    def _pieces(self, model: Model, job: Job) -> Iterator[Result]:
-        own = {"offset": job.offset, "duration": job.duration, "channel": job.channel}
-        own = {name: value for name, value in own.items() if value is not None}
-        options = self._located(self.options) | self.live | own
-        stream: Callable[..., Iterator[Result]] = getattr(model, f"{self.task}_stream")
-        return stream(self._path(job), **options)
-
-    def _path(self, job: Job) -> str:
-        return os.path.join(self.base, job.path)  # noqa: PTH118
-
-    def _model_path(self, name: str) -> str:
-        path = os.path.join(self.base, name)  # noqa: PTH118
+    def _located(self, model: Name) -> str:
+        """A model's name, from `base` if it is a path there."""
+        path = os.path.join(self.base, model)  # noqa: PTH118
         is_local = self.base and any(map(os.path.exists, (path, path.rpartition(":")[0])))
-        return path if is_local else name
-
-    def _located(self, options: dict[str, Any]) -> dict[str, Any]:
-        names = (name for name in OTHER_MODELS if options.get(name))
-        return options | {name: self._model_path(os.fspath(options[name])) for name in names}
-
-
-def _spelled(value: Any) -> str:
-    if isinstance(value, list | tuple | range):
-        return ",".join(map(_spelled, value))
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+        return path if is_local else os.fspath(model)

@@ -5,15 +5,17 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from speechenc.api import Model
-from speechenc.corpus.job import Job
-from speechenc.corpus.task_spec import Outcome, TaskSpec
+from speechenc.corpus.job import Job, Outcome
+from speechenc.corpus.task_spec import Following, TaskSpec
 from speechenc.engines.devices import find_device
 from speechenc.engines.engine import thread_counts
+from speechenc.options import LoadOptions
 from speechenc.output.destination import writing
 from speechenc.output.sink import Sink
 from speechenc.pipeline.batching import MOST_IN_A_PASS
@@ -21,8 +23,6 @@ from speechenc.pipeline.batching import MOST_IN_A_PASS
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-Placement = dict[str, Any]
-"""The options of `load` that say where a model runs."""
 Drafted = tuple[Job, Outcome, Path]
 """An input that has ended, and the file that holds its result."""
 
@@ -40,23 +40,25 @@ class Drafts:
     destination: Callable[[Job], object]
     """For messages."""
 
-    def write(self, recipe: TaskSpec, model: Model, job: Job, **following: Any) -> Drafted:
+    def write(
+        self, spec: TaskSpec, model: Model, job: Job, following: Following | None = None
+    ) -> Drafted:
         draft = self.folder / os.urandom(8).hex()
         with writing(self.destination(job)), draft.open("wb") as file:
-            sink = Sink(file, job.id, job.path, self.folder, recipe.is_shared)
-            return job, recipe.run(model, job, sink, **following), draft
+            sink = Sink(file, job.id, job.path, self.folder, spec.is_shared)
+            return job, spec.run(model, job, partial(spec.write, sink), following), draft
 
 
-def divided(placement: Placement, workers: int | None, inputs: int) -> list[Placement]:
-    """One for each worker, with its share of the threads."""
-    device = find_device(placement["device"])
+def divided(options: LoadOptions, workers: int | None, inputs: int) -> list[LoadOptions]:
+    """The options of each worker, with its share of the threads."""
+    device = find_device(options.device)
     if workers is None:  # Off the CPU, each would have its own copy of the weights.
         workers = min(_MOST_WORKERS, inputs // _INPUTS_PER_WORKER) if device.is_cpu else 1
-    counts = thread_counts(device.backend, placement["threads"])
+    counts = thread_counts(device.backend, options.threads)
     if (workers := min(workers, *counts.values(), inputs)) < 2:
-        return [placement]
+        return [options]
     return [
-        placement | {"threads": {name: (count + n) // workers for name, count in counts.items()}}
+        replace(options, threads={name: (count + n) // workers for name, count in counts.items()})
         for n in range(workers)
     ]
 
@@ -81,30 +83,32 @@ def bounded_map(
 
 
 class WorkerPool(ExitStack):
-    """The models share their weights, which are mapped from one file."""
+    """A model for each worker. They share their weights, which are mapped from one file."""
 
-    def __init__(self, recipe: TaskSpec, placements: list[Placement]) -> None:
+    def __init__(self, spec: TaskSpec, workers: list[LoadOptions]) -> None:
         super().__init__()
-        self._recipe = recipe
+        self._spec = spec
         with ExitStack() as stack:
-            self.models = [stack.enter_context(recipe.load(**each)) for each in placements]
+            self.models = [stack.enter_context(spec.load_model(each)) for each in workers]
             self.push(stack.pop_all())
 
     def drafted(
         self, jobs: Iterable[Job], drafts: Drafts, in_order: bool
     ) -> Generator[Drafted, None, None]:
-        """Each input has a thread, on which it is decoded and written while others compute."""
+        """Each input as it ends. It is decoded and written on its thread while others compute."""
         busy: dict[Model, list[Future[Drafted]]] = {model: [] for model in self.models}
 
         def start(job: Job) -> Future[Drafted]:
             for futures in busy.values():
                 futures[:] = [future for future in futures if not future.done()]
-            model = min(busy, key=lambda each: len(busy[each]) / each.batcher.wanted_in_flight)
-            busy[model].append(pool.submit(drafts.write, self._recipe, model, job))
+            model = min(
+                busy, key=lambda each: len(busy[each]) / each.frames.batcher.wanted_in_flight
+            )
+            busy[model].append(pool.submit(drafts.write, self._spec, model, job))
             return busy[model][-1]
 
         def room() -> int:
-            return sum(model.batcher.wanted_in_flight for model in self.models)
+            return sum(model.frames.batcher.wanted_in_flight for model in self.models)
 
         with ThreadPoolExecutor(2 * MOST_IN_A_PASS * len(busy), "speechenc-input") as pool:
             try:
@@ -115,7 +119,7 @@ class WorkerPool(ExitStack):
 
     def _interrupt(self, futures: list[Future[Drafted]]) -> None:
         for model in self.models:
-            model.batcher.stop()
+            model.frames.batcher.stop()
         while wait(futures, 0.02).not_done:  # A pass may be just about to begin.
             for model in self.models:
                 model.engine.interrupt()

@@ -20,11 +20,12 @@ from speechenc.engines.native import Node, ggml
 from speechenc.engines.scheduler import Scheduler
 from speechenc.engines.tensor import Input, Tensor
 from speechenc.engines.threads.contention import Contention
-from speechenc.engines.threads.counts import Threads, by_backend
+from speechenc.engines.threads.counts import by_backend
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.engines.threads.worker import Worker
 from speechenc.engines.weights import Matrix
 from speechenc.errors import DeviceError, UsageError
+from speechenc.options import Threads
 
 if TYPE_CHECKING:
     from speechenc.engines.kernels.instruction_sets import InstructionSet

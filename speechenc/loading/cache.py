@@ -42,7 +42,7 @@ def _matching(*patterns: str) -> list[Path]:
 
 
 def _model_of(entry: Path) -> tuple[str, str]:
-    """Its stem and its type."""
+    """The stem and the type in an entry's name."""
     stem, kind, *_ = entry.name.split(".")
     return stem, kind
 

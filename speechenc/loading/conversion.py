@@ -14,9 +14,14 @@ from speechenc.engines.storage import F16, F32, Q8_0, StorageType, Stored, stora
 from speechenc.models.dialect import Names
 from speechenc.models.family import Extras, Family
 from speechenc.models.parameters import Parameter, Parameters, Role
-from speechenc.models.registry import CATALOGUE, Network, as_model_error, build_network
+from speechenc.models.registry import CATALOGUE, Network, build_network
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
-from speechenc.store.model_file import FORMAT_KEY, FORMAT_VERSION, RANDOM_KEY, ModelFile
+from speechenc.store.model_file import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    RANDOM_KEY,
+    ModelFile,
+)
 
 
 def _type_for(
@@ -49,17 +54,14 @@ def _halves(network: Network) -> Iterator[tuple[bool, Any, Parameters]]:
         return
     decoder, names = network.family.decoder, network.dialect.decoder
     if decoder and names and decoder.is_in(network.file):
-        with as_model_error(network.file):
-            config: Any = names.read_config(network.file, decoder.config)
-            parameters = Parameters(names, network.file)
-            decoder.build(config, parameters)
+        config, _, parameters = decoder.build(names, network.file)
         yield True, config, parameters
 
 
 def _retyped(
     network: Network, kind: StorageType
 ) -> tuple[dict[str, Any], dict[str, PlannedTensor]]:
-    """A GGUF keeps its dialect, with any keys and tensors that mean nothing to us."""
+    """A GGUF's keys and tensors at another type, in its own dialect and with none left out."""
     tensors = {name: _as_it_is(stored) for name, stored in network.file.tensors.items()}
     for is_decoder, _, parameters in _halves(network):
         for parameter in parameters.used.values():
@@ -71,6 +73,7 @@ def _retyped(
 def _translated(
     network: Network, kind: StorageType
 ) -> tuple[dict[str, Any], dict[str, PlannedTensor]]:
+    """The keys and tensors of any other source, in the dialect that we write."""
     family, target = network.family, network.family.dialects[0]
     metadata, tensors, configs = target.written_marks(), {}, {}
     for is_decoder, config, parameters in _halves(network):
@@ -105,7 +108,7 @@ def write_converted(source: ModelFile, name: str, type_name: str, path: Path) ->
 
 
 def _random_values(name: str, parameter: Parameter) -> Stored:
-    """Seeded by name, and scaled so that activations stay near one."""
+    """A tensor of noise, seeded by its name and scaled so that activations stay near one."""
     shape, role = parameter.stored.shape, parameter.role
     values = np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32)
     values -= 0.5
@@ -124,7 +127,7 @@ def write_random(
     build: Callable[[Any, Parameters], object] = family.encoder
     if is_decoder := vocabulary is not None:
         assert family.decoder and dialect.decoder
-        names, config, build = dialect.decoder, published.decoder, family.decoder.build
+        names, config, build = dialect.decoder, published.decoder, family.decoder.network
     build(config, parameters := Parameters(names, None))
     metadata = dialect.written_marks() | names.write_config(config)
     tensors = {

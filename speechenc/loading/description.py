@@ -3,6 +3,7 @@
 import math
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.tensor import Input, Tensor
 from speechenc.errors import UsageError
-from speechenc.loading.naming import Name, RandomWeights, parse_name
+from speechenc.loading.naming import RandomWeights, parse_name
 from speechenc.loading.open import open_network
 from speechenc.models.family import Encoder
 from speechenc.models.parameters import Parameters
-from speechenc.models.registry import CATALOGUE, as_model_error
+from speechenc.models.registry import CATALOGUE
+from speechenc.options import LoadOptions, Name
 from speechenc.results import Layer
-from speechenc.store.model_file import RANDOM_KEY
+from speechenc.store.model_file import RANDOM_KEY, as_model_error
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def _layers(encoder: Encoder) -> list[LayerShape]:
 
 
 def describe(name: Name) -> Description:
-    network, _, find_decoder = open_network(name)
+    network, _, find_decoder = open_network(name, LoadOptions())
     file = network.file
     with as_model_error(file):
         layers = _layers(network.encoder)
@@ -98,14 +100,18 @@ def describe(name: Name) -> Description:
     )
 
 
-def catalogue() -> list[CatalogueEntry]:
-    entries = []
+def published_encoders() -> Iterator[tuple[str, Encoder, Parameters]]:
+    """Each catalogue entry's name and encoder, whose weights only stand for their shapes."""
     for name, (family, published) in CATALOGUE.items():
         parameters = Parameters(family.dialects[0].encoder, None)
-        commands = _commands(
-            family.encoder(published.config, parameters), family.decoder is not None
-        )
-        size = sum(_types(parameters).values())
+        yield name, family.encoder(published.config, parameters), parameters
+
+
+def catalogue() -> list[CatalogueEntry]:
+    entries = []
+    for name, encoder, parameters in published_encoders():
+        (family, published), size = CATALOGUE[name], sum(_types(parameters).values())
+        commands = _commands(encoder, family.decoder is not None)
         entries.append(CatalogueEntry(name, published.repository, family.name, size, commands))
     return entries
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from speechenc.errors import ModelError
 from speechenc.models.registry import CATALOGUE
-from speechenc.options import WEIGHT_TYPES
+from speechenc.options import WEIGHT_TYPES, Name
 
 _RANDOM = "random:"
 _ON_HUB = re.compile(
@@ -32,7 +32,6 @@ class RandomWeights:
     name: str
 
 
-Name = str | os.PathLike[str]
 Source = Path | HubCheckpoint | HubFile | RandomWeights
 
 

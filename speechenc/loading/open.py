@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from speechenc.engines.engine import Engine
 from speechenc.errors import ModelError, UsageError
-from speechenc.loading.naming import Name, RandomWeights, parse_name
+from speechenc.loading.naming import RandomWeights, parse_name
 from speechenc.loading.random_decoder import open_random_decoder
 from speechenc.loading.sources import DEFAULT_TYPE, open_gguf, open_stored, stored_key
+from speechenc.models.decoding.transcriber import Transcriber
 from speechenc.models.dialect import Names
 from speechenc.models.family import Decoder
 from speechenc.models.parameters import Parameters
-from speechenc.models.registry import FAMILIES, Network, as_model_error, build_network
+from speechenc.models.registry import FAMILIES, Network, build_network
+from speechenc.options import LoadOptions, Name
 from speechenc.store.gguf_reader import read_gguf
 from speechenc.store.model_file import ARCHITECTURE, RANDOM_KEY, ModelFile, setting
 from speechenc.store.vocabulary import TOKENS
@@ -28,54 +31,63 @@ _log = logging.getLogger("speechenc")
 
 @dataclass(frozen=True)
 class DecoderFile:
+    """A text decoder that has been found, and not yet built."""
+
+    decoder: Decoder
     file: ModelFile
     names: Names
     key: str
     """For what is cached of it."""
 
-    def build(self, kind: Decoder) -> tuple[Any, Any, Parameters]:
-        """Its config, its network, and the weights that this needs."""
-        with as_model_error(self.file):
-            config: Any = self.names.read_config(self.file, kind.config)
-            parameters = Parameters(self.names, self.file)
-            return config, kind.build(config, parameters), parameters
+    def load(self, engine: Engine) -> tuple[Any, Any, Parameters]:
+        """Its config, its network and its weights, ready to run on the engine."""
+        config, network, parameters = self.decoder.build(self.names, self.file)
+        engine.prepare(parameters.matrices, self.key)
+        return config, network, parameters
+
+    def transcriber(self, engine: Engine) -> Transcriber:
+        config, network, _ = self.load(engine)
+        return self.decoder.transcriber(engine, self.file, config, network)
 
 
 def open_network(
-    name: Name, decoder: Name | None = None, attention: str = "windowed"
+    name: Name, options: LoadOptions
 ) -> tuple[Network, str, Callable[[], DecoderFile | None]]:
     """The encoder, its cache key, and how to find the decoder when it is wanted."""
+    decoder = options.decoder
     source, kind = parse_name(name)
     stored, text = open_stored(source), None
     if stored and any(partner.matches(stored) for _, partner in _PAIRINGS):
         stored, text = _audio_half(stored, decoder), stored
         source = stored.path
     file, key = open_gguf(source, kind, stored)
-    network = build_network(file, attention)
+    network = build_network(file, options.attention)
     partner = network.dialect.partner
     if decoder and not partner:
         raise UsageError(f"--decoder is for a llama.cpp mmproj file, which {name} is not")
 
     def find_decoder() -> DecoderFile | None:
-        if partner and partner.decoder:
+        own, names = network.family.decoder, (partner or network.dialect).decoder
+        if not (own and names):
+            return None
+        if partner:
             half = text or _text_half(stored or file, decoder)
-            return DecoderFile(half, partner.decoder, stored_key(half)) if half else None
-        own, names = network.family.decoder, network.dialect.decoder
-        if own and names and isinstance(source, RandomWeights):
+            return DecoderFile(own, half, names, stored_key(half)) if half else None
+        if isinstance(source, RandomWeights):
             made, made_key = open_random_decoder(source.name, kind or DEFAULT_TYPE)
-            return DecoderFile(made, names, made_key)
-        if not (own and names and own.is_in(file)) or RANDOM_KEY in file.metadata:
+            return DecoderFile(own, made, names, made_key)
+        if not own.is_in(file) or RANDOM_KEY in file.metadata:
             return None
         # A vocabulary in a file of its own lies beside the original, not in the cache.
         path = stored.path if stored and TOKENS not in file.metadata else file.path
         stem, _, state = key.rpartition(".")
-        return DecoderFile(replace(file, path=path), names, f"{stem}.decoder.{state}")
+        return DecoderFile(own, replace(file, path=path), names, f"{stem}.decoder.{state}")
 
     return network, key, find_decoder
 
 
 def _are_pair(audio: ModelFile, text: ModelFile) -> bool:
-    """A folder may hold the halves of several sizes, which their widths tell apart."""
+    """Whether the two are halves of one model. Their widths tell sizes apart."""
     return any(
         dialect.matches(audio)
         and partner.matches(text)

@@ -1,5 +1,6 @@
 """The decoder of a `random:` model. It is a file of its own, which only what decodes pays for."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,12 @@ from speechenc.store.model_file import ModelFile
 from speechenc.store.ranked_tokens import spelled
 from speechenc.store.vocabulary import MERGES, TOKENS
 
-_IN_PROMPTS = (
-    "<|en|> <|endoftext|> <|im_start|> <|im_end|> <|audio_start|> <|audio_end|> <asr_text> "
-    "<|start_of_role|> <|end_of_role|> <|end_of_text|>"
-)
 _SPACE = spelled(b" ")
 
 
-def _vocabulary(size: int) -> dict[str, Any]:
-    """Enough to spell any family's prompt; every other token is a word such as `w412`."""
-    tokens = [*spelled(bytes(range(256))), f"{_SPACE}w", *_IN_PROMPTS.split()]
+def _vocabulary(size: int, special: Sequence[str]) -> dict[str, Any]:
+    """The GGUF keys of a vocabulary that can spell a prompt, filled up with words like `w412`."""
+    tokens = [*spelled(bytes(range(256))), f"{_SPACE}w", *special]
     tokens += [f"{_SPACE}w{number}" for number in range(len(tokens), size)]
     return {TOKENS: tokens, "tokenizer.ggml.model": "gpt2", MERGES: [f"{_SPACE} w"]}
 
@@ -30,7 +27,9 @@ def open_random_decoder(name: str, kind: str) -> tuple[ModelFile, str]:
     def write(draft: Path) -> None:
         from speechenc.loading.conversion import write_random
 
-        config: Any = CATALOGUE[name][1].decoder
-        write_random(name, kind, draft, _vocabulary(config.vocabulary))
+        family, published = CATALOGUE[name]
+        assert family.decoder
+        special = family.decoder.transcriber.special_tokens
+        write_random(name, kind, draft, _vocabulary(published.decoder.vocabulary, special))
 
     return open_entry(RandomWeights(f"{name}-decoder"), kind, write)

@@ -19,14 +19,13 @@ from speechenc.loading.cache import remove_older_formats
 from speechenc.loading.naming import (
     HubCheckpoint,
     HubFile,
-    Name,
     RandomWeights,
     Source,
     parse_name,
     unknown_type,
 )
 from speechenc.models.registry import identify
-from speechenc.options import WEIGHT_TYPES
+from speechenc.options import WEIGHT_TYPES, Name
 from speechenc.store.model_file import FORMAT_VERSION, ModelFile
 from speechenc.store.readers import read_model
 
@@ -51,19 +50,19 @@ def _stem(source: Source, kind: str) -> str:
 
 
 def _key(stem: str, file: ModelFile) -> str:
-    """Repacked weights lie in the order that a network asks for, which a release may change."""
+    """The name of a file's repacked weights, whose order a release may change."""
     return f"{stem}.{digest(__version__, fingerprint(file.path))}"
 
 
 def _checkpoint_files(folder: Path) -> list[Path]:
-    """Results may be saved beside a checkpoint without changing it."""
+    """The files that make up a checkpoint, without any results that were saved beside them."""
     suffixes = (".json", ".safetensors", ".bin", ".jinja", ".model")
     paths = sorted(filter(Path.is_file, folder.iterdir()))
     return [path for path in paths if path.suffix in suffixes or path.name == "merges.txt"]
 
 
 def _state(source: Source) -> str | None:
-    """`None` if the download is no longer, or not yet, on this machine."""
+    """A digest that changes with the source, or `None` if it is not on this machine."""
     if isinstance(source, Path):
         try:
             return fingerprint(*_checkpoint_files(source) if source.is_dir() else [source])
@@ -107,7 +106,7 @@ def open_stored(source: Source) -> ModelFile | None:
 
 
 def stored_key(file: ModelFile) -> str:
-    """For whatever is cached for a GGUF that runs as it is."""
+    """The key of whatever is cached for a GGUF that runs as it is."""
     return _key(_stem(file.path, "stored"), file)
 
 
@@ -130,7 +129,7 @@ def open_entry(source: Source, kind: str, write: Callable[[Path], None]) -> tupl
 
 
 def _entry(source: Source, kind: str) -> Path | None:
-    """An entry outlives the download that it was made from."""
+    """A source's GGUF in the cache, if any. It outlives the download that it was made from."""
     name = f"{_stem(source, kind)}.v{FORMAT_VERSION}.{_state(source) or '*'}.gguf"
     return next(cache_folder().glob(f"models/{name}"), None)
 

@@ -1,21 +1,22 @@
 """What a family provides: an encoder, its dialects, and its published sizes."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from speechenc.arrays import Floats, Seconds
+from speechenc.arrays import Bytes, Floats, Seconds
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.windows import Windowing
 from speechenc.engines.tensor import Tensor
 from speechenc.models.decoding.transcriber import Transcriber
-from speechenc.models.dialect import Dialect
+from speechenc.models.dialect import Dialect, Names
 from speechenc.models.parameters import Parameters
 from speechenc.results import Layer
-from speechenc.store.model_file import ModelFile
+from speechenc.store.model_file import ModelFile, as_model_error
 from speechenc.text.alphabet import Alphabet
 
 States = Iterator[tuple[Layer, Tensor]]
@@ -34,12 +35,22 @@ class Grid:
         return SAMPLE_RATE * self.count / self.period
 
     def frames_before(self, sample: int) -> int:
-        """Exact for whole periods; otherwise it counts the period that has begun."""
+        """The number of frames in the periods that begin before a sample."""
         return -(-sample // self.period) * self.count
 
     def times(self, first: int, stop: int) -> Seconds:
         periods, within = np.divmod(np.arange(first, stop), self.count)
         return np.asarray((periods * self.period + within * self.step) / SAMPLE_RATE, np.float64)
+
+
+class ImageEncoder(Protocol):
+    """A tower that makes a row of each patch of a picture."""
+
+    def scaled(self, size: tuple[int, int]) -> tuple[int, int]: ...
+
+    def features(self, pixels: Bytes) -> Floats: ...
+
+    def forward(self, x: Tensor) -> Tensor: ...
 
 
 class Encoder(ABC):
@@ -52,8 +63,13 @@ class Encoder(ABC):
     windowing: Windowing
     alphabet: Alphabet | None = None
     """The symbols of the `ctc` layer, if there is one."""
-    pads: bool = False
-    """Whether `features` lengthens a clip, so that frames past its end must be cut off."""
+    images: ImageEncoder | None = None
+    longest: float = math.inf
+    """The most seconds that the network can take in one pass."""
+
+    def padded_length(self, samples: int) -> int:
+        """The samples that `features` lengthens a clip to. Frames past its end are cut off."""
+        return samples
 
     @abstractmethod
     def grid(self, layer: Layer) -> Grid: ...
@@ -75,8 +91,8 @@ class Published:
     repository: str
     config: object
     """Its shape, for `random:` models."""
-    decoder: object = None
-    """Likewise its decoder's config."""
+    decoder: Any = None
+    """The shape of its decoder."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +100,17 @@ class Decoder:
     """The text decoder that a family's files hold beside the encoder."""
 
     config: type
-    build: Callable[[Any, Parameters], object]
-    transcriber: type[Transcriber[Any, Any]]
+    network: Callable[[Any, Parameters], Any]
+    transcriber: type[Transcriber]
     is_in: Callable[[ModelFile], bool] = lambda _: True
     """Whether a file has it, for a family whose encoder also comes alone."""
+
+    def build(self, names: Names, file: ModelFile) -> tuple[Any, Any, Parameters]:
+        """The config in a file, the network, and the weights that this needs."""
+        with as_model_error(file):
+            config: Any = names.read_config(file, self.config)
+            parameters = Parameters(names, file)
+            return config, self.network(config, parameters), parameters
 
 
 @dataclass(frozen=True)
@@ -109,5 +132,7 @@ class Family:
     decoder: Decoder | None = None
     extras: Callable[[ModelFile, Any, Any], Extras] | None = None
     """From the source of a conversion, and the configs of its encoder and decoder."""
+    full_attention: Callable[[Any], Any] | None = None
+    """From a config to one whose attention ignores its windows, for `--attention full`."""
     kernel_type: str = "f16"
     """What convolutions are stored as, in any file but an `f32` one."""

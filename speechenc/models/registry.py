@@ -1,8 +1,6 @@
 """Every family, and the choice among them that a file's own metadata makes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from speechenc.errors import UsageError
@@ -10,7 +8,14 @@ from speechenc.models import granite, inkling, moonshine, qwen3_asr, seamless, w
 from speechenc.models.dialect import Dialect
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
-from speechenc.store.model_file import ARCHITECTURE, FORMAT_KEY, FORMAT_VERSION, ModelFile, setting
+from speechenc.store.model_file import (
+    ARCHITECTURE,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    ModelFile,
+    as_model_error,
+    setting,
+)
 
 FAMILIES = (
     granite.FAMILY,
@@ -50,15 +55,6 @@ def identify(file: ModelFile) -> tuple[Family, Dialect]:
     raise file.error(f"unknown architecture {architecture!r:.60}; known: {', '.join(known)}")
 
 
-@contextmanager
-def as_model_error(file: ModelFile) -> Iterator[None]:
-    """Settings that pass one by one can still contradict each other, which a shape check finds."""
-    try:
-        yield
-    except (ValueError, LookupError, ZeroDivisionError) as error:
-        raise file.error(f"its settings do not make a working model: {error}") from error
-
-
 @dataclass(frozen=True)
 class Network:
     """A file's encoder, with all of its tensors found and checked."""
@@ -78,9 +74,10 @@ def build_network(file: ModelFile, attention: str = "windowed") -> Network:
             file.tensors.update(dialect.derive(file))
         config: Any = dialect.encoder.read_config(file, family.config)
         if attention == "full":
-            if not hasattr(config, "full_attention"):
-                raise UsageError(f"only Qwen3-ASR has a choice of attention, not {family.name}")
-            config = replace(config, full_attention=True)
+            if not family.full_attention:
+                able = " and ".join(each.name for each in FAMILIES if each.full_attention)
+                raise UsageError(f"only {able} has a choice of attention, not {family.name}")
+            config = family.full_attention(config)
         parameters = Parameters(dialect.encoder, file)
         return Network(
             file, family, dialect, config, parameters, family.encoder(config, parameters)

@@ -1,6 +1,5 @@
 """Embeddings and log-probabilities as `npy`, `npz`, `safetensors`, `json` and `jsonl`."""
 
-import itertools
 import math
 import struct
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from speechenc.output.sink import FORMAT_VERSION, Sink, Writer, json_bytes
 from speechenc.output.spool import Spool
-from speechenc.results import CtcTranscript, Embeddings
+from speechenc.results import CtcTranscript, Embeddings, Tally
 
 Frames = Embeddings | CtcTranscript
 
@@ -32,15 +31,14 @@ def _spooled(
     sink: Sink, pieces: Iterator[Frames]
 ) -> Iterator[tuple[dict[str, Spool], dict[str, Any]]]:
     """The whole result: its arrays by name, times first, and its other fields."""
-    first, duration = next(pieces), 0.0
-    axis = max(-2, -_values(first).ndim)
+    tally = Tally(pieces)
+    axis = max(-2, -_values(tally.first).ndim)
     with Spool(sink.spool_folder, -1) as times, Spool(sink.spool_folder, axis) as values:
-        for piece in itertools.chain([first], pieces):
+        for piece in tally:
             times.append(piece.times)
             values.append(_values(piece))
-            duration += piece.duration
-        name = "embeddings" if isinstance(first, Embeddings) else "log_probabilities"
-        yield {"times": times, name: values}, sink.record(first, duration) | _settings(first)
+        name = "embeddings" if isinstance(piece, Embeddings) else "log_probabilities"
+        yield {"times": times, name: values}, sink.record(tally.whole()) | _settings(piece)
 
 
 def _metadata(fields: dict[str, Any]) -> dict[str, Any]:
@@ -60,20 +58,21 @@ def _copy_as_npy(spool: Spool, file: IO[bytes]) -> None:
 
 
 def write_npy(sink: Sink, pieces: Iterator[Frames]) -> None:
-    first = next(pieces)
-    values, pieces = _values(first), itertools.chain([first], pieces)
+    tally = Tally(pieces)
+    values = _values(tally.first)
     if values.ndim != 2 or sink.spool_folder is None:
-        with _spooled(sink, pieces) as (arrays, _):
-            _copy_as_npy([*arrays.values()][1], sink.file)
+        with _spooled(sink, iter(tally)) as (arrays, _):
+            _, spool = arrays.values()
+            _copy_as_npy(spool, sink.file)
         return
     # NumPy leaves room in its header for the first axis to grow.
     _write_npy_header(sink.file, values.dtype, values.shape)
-    frames = 0
-    for piece in pieces:
+    rows = 0
+    for piece in tally:
         sink.file.write(np.ascontiguousarray(_values(piece)).ravel().data)
-        frames += len(_values(piece))
+        rows += len(_values(piece))
     sink.file.seek(0)
-    _write_npy_header(sink.file, values.dtype, (frames, values.shape[1]))
+    _write_npy_header(sink.file, values.dtype, (rows, values.shape[1]))
 
 
 def write_npz(sink: Sink, pieces: Iterator[Frames]) -> None:
@@ -89,7 +88,7 @@ def write_npz(sink: Sink, pieces: Iterator[Frames]) -> None:
 
 
 def write_safetensors(sink: Sink, pieces: Iterator[Frames]) -> None:
-    """The library can only write arrays that are in memory."""
+    """Write the format by hand, since its library needs the arrays in memory."""
     with _spooled(sink, pieces) as (arrays, fields):
         metadata = {
             name: value if isinstance(value, str) else json_bytes(value).decode()
@@ -112,8 +111,8 @@ def write_json(sink: Sink, pieces: Iterator[Frames]) -> None:
     import orjson  # It prints a float32 in its shortest form, ten times as fast as `json`.
 
     with _spooled(sink, pieces) as (arrays, fields):
-        write = sink.file.write
-        write(json_bytes(fields | {"shape": [*arrays.values()][1].shape})[:-1])
+        write, (_, values) = sink.file.write, arrays.values()
+        write(json_bytes(fields | {"shape": values.shape}).removesuffix(b"}"))
         for name, spool in arrays.items():
             is_stacked = len(spool.shape) == 3
             write(f', "{name}": {"[" * is_stacked}'.encode())

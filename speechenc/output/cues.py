@@ -29,7 +29,7 @@ _MOST_WAITING = 200
 """Units of an unfinished sentence."""
 _CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _PARTICLE = re.compile("[\u3041-\u309f][^\u3041-\u309f]")
-"""A Japanese phrase ends where hiragana do."""
+"""The end of a Japanese phrase, which is where hiragana end."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,12 @@ class _Unit:
 
 
 def columns(text: str) -> int:
-    """Chinese, Japanese and Korean characters are twice as wide as others."""
+    """The width of text. Chinese, Japanese and Korean characters count twice."""
     return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
 
 
 def _character_times(segment: Segment, text: str) -> list[tuple[float, float]]:
-    """For each character but the spaces. Within a word, or with no words, time goes by width."""
+    """The span of each character but the spaces. Where no word says more, time goes by width."""
     visible = text.replace(" ", "")
     spans = [(_CONTROLS.sub("", word.word), word.start, word.end) for word in segment.words]
     if "".join(word for word, _, _ in spans) != visible:
@@ -91,7 +91,7 @@ def _unbreakable(text: str) -> Iterator[str]:
 
 
 def _within(text: str, width: int) -> Iterator[str]:
-    """What is wider than a line has to be divided after all."""
+    """The text in parts that fit a line."""
     while columns(text.lstrip()) > width and len(text.lstrip()) > 1:
         lead = len(text) - len(text.lstrip())
         fits = sum(edge <= width for edge in accumulate(map(columns, text[lead : lead + width])))
@@ -204,7 +204,7 @@ def _groups(units: Iterable[_Unit], width: int, line_count: int) -> Iterator[lis
 
 
 def cues(segments: Iterable[Segment], width: int, line_count: int) -> Iterator[Cue]:
-    """In order, and never overlapping. Each comes once the start of the next is known."""
+    """Cues in order, never overlapping. Each comes once the start of the next is known."""
     waiting: list[_Unit] = []
     free_from = 0.0
 

@@ -60,7 +60,7 @@ def write_embeddings(sink: Sink, pieces: Iterator[Embeddings]) -> None:
     def row(piece: Embeddings) -> Any:
         layers = [str(layer) for layer in piece.layers]
         own = {"layers": layers, "pool": piece.pool, "frame_rate": piece.frame_rate}
-        fields = _row(sink.record(piece, piece.duration) | own, _EMBEDDINGS)
+        fields = _row(sink.record(piece) | own, _EMBEDDINGS)
         fields = fields.append_column("times", _cell(piece.times))
         return fields.append_column("embeddings", _cell(piece.embeddings))
 

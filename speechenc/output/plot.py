@@ -12,7 +12,7 @@ from speechenc.audio.spectral import framed, hann
 from speechenc.errors import UsageError
 from speechenc.extras import require_extra
 from speechenc.models.decoding.ctc import log_softmax
-from speechenc.pipeline.frames import Step
+from speechenc.results import Progress
 from speechenc.text.alphabet import Alphabet
 
 _COLUMNS = 2048
@@ -33,7 +33,7 @@ class _Track:
         return not self._counts.any()
 
     def add(self, times: Seconds, rows: NDArray[Any]) -> None:
-        """`times` count from the start of the picture."""
+        """Add rows at `times`, which count from the start of the picture."""
         if not len(times):
             return
         if self.is_empty:
@@ -56,31 +56,30 @@ class _Track:
 
 
 class Plot:
-    """Give it as `watch`, then `save`. With an alphabet, the frames are taken as CTC logits."""
+    """Takes each `Progress` of a recording, and is then saved."""
 
-    def __init__(self, alphabet: Alphabet | None = None) -> None:
-        self._alphabet = alphabet
+    def __init__(self, model: str, alphabet: Alphabet | None) -> None:
+        self._model, self._alphabet = model, alphabet
         self._peaks, self._powers = _Track(np.maximum), _Track(np.add)
-        self._frames = _Track(np.maximum if alphabet else np.add)
         self._start: float | None = None
 
-    def __call__(self, step: Step) -> None:
-        piece = step.frames
-        self._start = piece.start if self._start is None else self._start
-        self._end = piece.start + piece.duration
-        self._model, self._layer = piece.model, piece.layers[-1]
-        runs: Floats = framed(np.pad(step.samples, ((_FRAME - _HOP) // 2, _FRAME)), _FRAME, _HOP)
-        runs = runs[: -(-len(step.samples) // _HOP)]
-        times = piece.start - self._start + np.arange(len(runs)) * _HOP / SAMPLE_RATE
+    def add(self, progress: Progress) -> None:
+        excerpt, samples = progress.excerpt, progress.excerpt.samples
+        self._end, self._layer = excerpt.start + len(samples) / SAMPLE_RATE, excerpt.layer
+        if self._start is None:
+            self._start = self._end - progress.seconds
+            self._frames = _Track(np.maximum if self._layer == "ctc" else np.add)
+        runs: Floats = framed(np.pad(samples, ((_FRAME - _HOP) // 2, _FRAME)), _FRAME, _HOP)
+        runs = runs[: -(-len(samples) // _HOP)]
+        times = excerpt.start - self._start + np.arange(len(runs)) * _HOP / SAMPLE_RATE
         self._peaks.add(times, np.stack([runs.max(1), -runs.min(1)], 1))
         self._powers.add(times, np.abs(np.fft.rfft(runs * hann(_FRAME))) ** 2)
-        values: Any = piece.embeddings[-1] if piece.embeddings.ndim == 3 else piece.embeddings
-        self._frames.add(
-            piece.times - self._start, np.exp(log_softmax(values)) if self._alphabet else values
-        )
+        values: Any = excerpt.frames
+        values = np.exp(log_softmax(values)) if self._layer == "ctc" else values
+        self._frames.add(excerpt.times - self._start, values)
 
     def save(self, file: IO[bytes], title: str) -> None:
-        """As a PNG."""
+        """Write the picture as a PNG."""
         from matplotlib.figure import Figure
 
         assert self._start is not None
@@ -109,7 +108,7 @@ class Plot:
         )
 
     def _draw_frames(self, axes: Any, edges: Seconds, values: NDArray[Any]) -> None:
-        if alphabet := self._alphabet:
+        if self._layer == "ctc" and (alphabet := self._alphabet):
             shown = np.sort(np.argsort(-values.sum(1))[:_MOST_SYMBOLS])
             axes.pcolormesh(
                 edges, np.arange(len(shown) + 1), values[shown], cmap="Blues", vmin=0, vmax=1

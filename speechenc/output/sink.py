@@ -1,4 +1,4 @@
-"""Output formats. Each writes a stream of pieces to a binary file, in memory that does not grow."""
+"""What every writer shares: where it writes, and the fields that records begin with."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -24,10 +24,10 @@ class Sink:
     is_shared: bool = False
     """Whether other inputs' results go to the same file."""
 
-    def record(self, result: Result, duration: float) -> dict[str, Any]:
-        """The fields that every JSON record begins with, from a result's first piece."""
+    def record(self, result: Result) -> dict[str, Any]:
+        """The fields that every JSON record begins with."""
         identity = {"id": self.id, "path": self.path, "model": result.model}
-        span = {"start": round(result.start, 7), "duration": round(duration, 7)}
+        span = {"start": round(result.start, 7), "duration": round(result.duration, 7)}
         return identity | span | {"channel": result.channel, "window": result.window}
 
 
@@ -35,7 +35,7 @@ Writer = Callable[[Sink, Iterator[Any]], None]
 
 
 def utf8(text: str) -> bytes:
-    """A file name that is not valid Unicode comes out escaped, as JSON reads it back."""
+    """Text as bytes. A file name that is not Unicode comes out escaped, as JSON reads it back."""
     return text.encode("utf-8", "backslashreplace")
 
 

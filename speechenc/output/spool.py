@@ -26,7 +26,7 @@ def copy_whole(file: IO[bytes], target: IO[bytes]) -> None:
 
 
 class Spool(ExitStack):
-    """Pieces come with all their layers, but files put the whole of one layer before the next."""
+    """An array that is appended to piece by piece, and read back layer by layer."""
 
     def __init__(self, folder: Path | None, frames_axis: int) -> None:
         super().__init__()

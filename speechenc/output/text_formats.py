@@ -1,6 +1,5 @@
 """Transcripts as `txt`, `json`, `jsonl`, `tsv` and `ctm`."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,7 +7,7 @@ from functools import partial
 
 from speechenc.output.sink import Sink, Writer, json_bytes, utf8
 from speechenc.output.spool import copy_whole, waiting_file
-from speechenc.results import Transcript
+from speechenc.results import Tally, Transcript
 
 
 def _one_field(text: str) -> str:
@@ -16,7 +15,7 @@ def _one_field(text: str) -> str:
 
 
 def _cell(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
+    """Text as a TSV field. A spreadsheet would run one that begins like a formula."""
     return _one_field(f"'{text}" if text.startswith(("=", "+", "-", "@", '"')) else text)
 
 
@@ -51,7 +50,7 @@ def write_txt(sink: Sink, pieces: Iterator[Transcript], words: bool = False) -> 
 
 
 def write_tsv(sink: Sink, pieces: Iterator[Transcript], words: bool = False) -> None:
-    """Times are whole milliseconds, as in openai/whisper."""
+    """A row per segment or word. Times are whole milliseconds, as in openai/whisper."""
     for number, piece in enumerate(pieces):
         sink.file.write(b"" if number else b"start\tend\ttext\n")
         for start, end, text in _spans(piece, words):
@@ -70,15 +69,14 @@ def write_ctm(sink: Sink, pieces: Iterator[Transcript]) -> None:
 
 
 def write_json(sink: Sink, pieces: Iterator[Transcript]) -> None:
-    first, duration, count = next(pieces), 0.0, 0
+    tally, count = Tally(pieces), 0
     with waiting_file(sink.spool_folder) as text, waiting_file(sink.spool_folder) as segments:
-        for piece in itertools.chain([first], pieces):
-            duration += piece.duration
+        for piece in tally:
             for segment in piece.segments:
                 text.write(b" " * bool(count) + json_bytes(segment.text)[1:-1])
                 segments.write(b", " * bool(count) + json_bytes({"id": count, **asdict(segment)}))
                 count += 1
-        fields = sink.record(first, duration) | {"language": piece.language}
+        fields = sink.record(tally.whole()) | {"language": piece.language}
         sink.file.write(json_bytes(fields)[:-1] + b', "text": "')
         copy_whole(text, sink.file)
         sink.file.write(b'", "segments": [')

@@ -21,7 +21,7 @@ class _Request:
 
 
 class Batcher:
-    """Nobody waits for company: a pass takes along whoever queued during the one before."""
+    """Runs requests in shared passes. None waits: a pass takes those queued during the last."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -73,36 +73,36 @@ class Batcher:
         self._is_stopped = True
 
     def _lead(self, first: _Request, function: Callable[[list[Any]], Sequence[Any]]) -> None:
-        """The head of the queue runs the pass. If it is interrupted, the next takes over."""
+        """Run a pass for the head of the queue. If it is interrupted, the next takes over."""
         if self._is_stopped:
             raise KeyboardInterrupt
-        pack, room = [], 1.0
+        batch, room = [], 1.0
         with self._lock:
             for request in self._queue:
                 if request.key == first.key and request.share <= room:
-                    pack.append(request)
+                    batch.append(request)
                     room -= request.share
         self._leader = threading.get_ident()
         try:
-            _answer(pack, function)
+            _answer(batch, function)
         finally:
             self._leader = None
         with self._lock:
-            self._queue = [request for request in self._queue if request not in pack]
-        for request in pack:
+            self._queue = [request for request in self._queue if request not in batch]
+        for request in batch:
             request.wake.set()
 
 
-def _answer(pack: list[_Request], function: Callable[[list[Any]], Sequence[Any]]) -> None:
+def _answer(batch: list[_Request], function: Callable[[list[Any]], Sequence[Any]]) -> None:
     try:
-        answers = iter(function([item for request in pack for item in request.items]))
+        answers = iter(function([item for request in batch for item in request.items]))
     except Exception as error:
-        if len(pack) == 1:
-            pack[0].answers = error
+        if len(batch) == 1:
+            batch[0].answers = error
             return
     else:
-        for request in pack:
+        for request in batch:
             request.answers = [next(answers) for _ in request.items]
         return
-    for request in pack:  # Only the one at fault is to fail.
+    for request in batch:  # Only the one at fault is to fail.
         _answer([request], function)

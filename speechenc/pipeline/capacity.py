@@ -29,7 +29,7 @@ def memory_budget() -> float:
 
 
 def longest_pass(encoder: Encoder, outputs: int, holds_scores: bool) -> float:
-    """In seconds, scaled up from the shapes in a short pass.
+    """The seconds of audio that fit the memory budget, scaled up from a short pass.
 
     Only ggml's stock attention `holds_scores`, which grow with the square of what it spans.
     """

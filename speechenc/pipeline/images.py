@@ -3,22 +3,18 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
-from speechenc.arrays import Bytes, Floats
-from speechenc.audio.blocks import Audio, name_of
-from speechenc.engines.engine import Engine
+from speechenc.arrays import Bytes
+from speechenc.audio.blocks import Audio
 from speechenc.errors import AudioError, UsageError
 from speechenc.extras import require_extra
-from speechenc.models import inkling
-from speechenc.models.inkling.network import Inkling
-from speechenc.models.inkling.vision import ImageTower
-from speechenc.models.registry import Network
-from speechenc.pipeline.frames import AudioOptions, Step
+from speechenc.loading.description import published_encoders
+from speechenc.models.family import ImageEncoder
+from speechenc.options import AudioOptions, field_names
+from speechenc.pipeline.frames import FramePipeline
 from speechenc.pipeline.layer_selection import Selection
-from speechenc.pipeline.stopwatch import Stopwatch
 from speechenc.results import Embeddings
 
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
@@ -30,7 +26,7 @@ def is_image(source: Audio) -> bool:
     return not isinstance(source, np.ndarray) and Path(source).suffix.lower() in _SUFFIXES
 
 
-def _read(path: str, tower: ImageTower) -> Bytes:
+def _read(path: str, tower: ImageEncoder) -> Bytes:
     """`[height, width, colours]`, upright and at the size that the tower wants."""
     require_extra("images", f"{path}: reading images")
     from PIL import Image, ImageOps, UnidentifiedImageError
@@ -53,45 +49,37 @@ def _read(path: str, tower: ImageTower) -> Bytes:
     return np.asarray(image.resize(tower.scaled(image.size), Image.Resampling.LANCZOS))
 
 
-class ImagePipeline:
-    def __init__(self, name: str, network: Network, engine: Engine, stopwatch: Stopwatch) -> None:
-        self._name, self._engine, self._stopwatch = name, engine, stopwatch
-        self._tower = network.encoder.images if isinstance(network.encoder, Inkling) else None
-
-    def __call__(
-        self, image: Audio, selection: Selection, **options: Unpack[AudioOptions]
-    ) -> Iterator[Step]:
-        """Like `FramePipeline`. A picture is one piece, and takes no time."""
-        path, tower, layer = name_of(image), self._tower, selection.layers[0]
-        if tower is None:
-            able = ", ".join(inkling.FAMILY.catalogue)
-            raise AudioError(f"{path}: {self._name} cannot encode images; models that can: {able}")
-        for option, value in options.items():
-            if option not in ("stop", "watch") and value not in (None, 0, "mix"):
-                raise UsageError(f"{path}: an image has no {option}")
-        if isinstance(layer, int):
-            raise UsageError(f"{path}: an image has no numbered layers; use output or features")
-        with self._stopwatch.stage("front end"):
-            values = tower.features(_read(path, tower))
-        if layer != "features":
-            with self._stopwatch.stage("encoder"):
-                values = self._run(tower, values)
-        if not np.isfinite(values).all():
-            cause = f"the output of {self._name} is not finite; its weights are damaged"
-            raise AudioError(f"{path}: {cause}")
-        piece = Embeddings(
-            model=self._name,
-            duration=0.0,
-            window=None,
-            embeddings=values,
-            times=np.zeros(len(values)),
-            layers=selection.layers,
-            frame_rate=0.0,
-        )
-        yield Step(np.zeros(0, np.float32), piece, None, is_last=True)
-
-    def _run(self, tower: ImageTower, patches: Floats) -> Floats:
-        batches = np.split(patches, range(_PATCHES_AT_ONCE, len(patches), _PATCHES_AT_ONCE))
-        return np.concatenate(
-            [self._engine.run("image", lambda x: [tower.forward(x)], [b])[0][0] for b in batches]
-        )
+def image_patches(
+    frames: FramePipeline, path: str, selection: Selection, options: AudioOptions
+) -> Iterator[Embeddings]:
+    """One piece, which takes no time."""
+    tower, layer = frames.encoder.images, selection.layers[0]
+    if tower is None:
+        able = ", ".join(name for name, encoder, _ in published_encoders() if encoder.images)
+        raise AudioError(f"{path}: {frames.name} cannot encode images; models that can: {able}")
+    for option in sorted(field_names(AudioOptions) - {"stop", "watch"}):
+        if getattr(options, option) not in (None, 0, "mix"):
+            raise UsageError(f"{path}: an image has no {option}")
+    if isinstance(layer, int):
+        raise UsageError(f"{path}: an image has no numbered layers; use output or features")
+    with frames.stopwatch.stage("front end"):
+        values = tower.features(_read(path, tower))
+    if layer != "features":
+        batches = np.split(values, range(_PATCHES_AT_ONCE, len(values), _PATCHES_AT_ONCE))
+        with frames.stopwatch.stage("encoder"):
+            passes = [
+                frames.engine.run("image", lambda x: [tower.forward(x)], [b]) for b in batches
+            ]
+        values = np.concatenate([output for [[output]] in passes])
+    if not np.isfinite(values).all():
+        cause = f"the output of {frames.name} is not finite; its weights are damaged"
+        raise AudioError(f"{path}: {cause}")
+    yield Embeddings(
+        model=frames.name,
+        duration=0.0,
+        window=None,
+        embeddings=values,
+        times=np.zeros(len(values)),
+        layers=selection.layers,
+        frame_rate=0.0,
+    )

@@ -7,9 +7,8 @@ from numbers import Integral
 from typing import cast
 
 from speechenc.errors import UsageError
+from speechenc.options import LayerChoice
 from speechenc.results import Layer
-
-LayerChoice = int | str | Iterable[int]
 
 _NAMES = ("output", "encoder", "features")
 

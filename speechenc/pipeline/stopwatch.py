@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 
 
 class Stopwatch:
-    """Stages pull from one another, so the time of an inner one is taken off the outer."""
+    """Adds up the seconds in each stage. Those of an inner one are taken off the outer."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)

@@ -1,5 +1,7 @@
 """What every kind of model file is read into."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,3 +32,16 @@ def setting(file: ModelFile, key: str) -> Any:
     found = (file.metadata[name] for name in key.split("|") if name in file.metadata)
     value: Any = next(found, None)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+@contextmanager
+def as_model_error(file: ModelFile, *kinds: type[Exception]) -> Iterator[None]:
+    """Report errors of these kinds as the file's: its settings may contradict each other.
+
+    By default, they are those that building a network from bad settings can raise.
+    """
+    kinds = kinds or (ValueError, LookupError, ZeroDivisionError)
+    try:
+        yield
+    except kinds as error:
+        raise file.error(f"its settings do not make a working model: {error}") from error

@@ -14,7 +14,8 @@ from reference.checkpoints import voice_like
 from reference.corpus import data_folder, read, relative_error, trained
 from speechenc.models.decoding.search import Request, search
 from speechenc.models.decoding.streams import Streams
-from speechenc.models.decoding.transcriber import Clip, DecodeOptions, Recording
+from speechenc.models.decoding.transcriber import Clip, Recording
+from speechenc.options import DecodeOptions
 
 FIXTURES = data_folder() / "fixtures"
 WITH_DECODERS = [
@@ -134,13 +135,13 @@ def test_a_pair_that_is_incomplete_or_ambiguous_says_so(cli, tmp_path):
 def test_a_language_model_gives_the_same_text_in_any_batch(family, beam):
     samples = read(FIXTURES / "jfk.wav")
     with speechenc.load(f"{FIXTURES / family / 'hf'}:q8_0") as model:
-        transcriber = model._transcription.reader.transcriber
+        transcriber = model.recognizer.transcriber
         frames = [
             model.encode(samples[:n], sample_rate=16000).embeddings for n in (176000, 9000, 50000)
         ]
         clips = [Clip(each, 1.0, Recording()) for each in frames]
-        alone = [transcriber.read([clip], DecodeOptions(beam=beam))[0] for clip in clips]
-        assert transcriber.read(clips, DecodeOptions(beam=beam)) == alone
+        alone = [transcriber.transcribe([clip], DecodeOptions(beam=beam))[0] for clip in clips]
+        assert transcriber.transcribe(clips, DecodeOptions(beam=beam)) == alone
         assert len(set(alone)) == 3
 
 
@@ -149,9 +150,9 @@ def test_a_language_model_gives_the_same_text_in_any_batch(family, beam):
 def test_decoders_with_cross_attention_on_random_weights(checkpoint, name, kernels, logged):
     reference, samples = load_reference(checkpoint(name)), voice_like(20000)
     with speechenc.load(f"{checkpoint(name)}:f32") as model:
-        transcriber, features = model._transcription.reader.transcriber, reference.features(samples)
+        transcriber, features = model.recognizer.transcriber, reference.features(samples)
         prompt = [transcriber.config.start_token, 4]
-        frames = model._frames.layers_of(samples, ("output",))[0]
+        frames = model.frames.layers_of(samples, ("output",))[0]
         with transcriber.streams(1, 14, [frames]) as streams:
             (found,) = search(streams, [Request(transcriber.network.embed(prompt), 12)], ())
     tokens = torch.tensor([[*prompt, *found.tokens[:-1]]])

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from speechenc.errors import UsageError
+from speechenc.options import Threads
 
-Threads = int | Mapping[str, int] | None
-"""A count for every backend, or counts by backend, where `all` stands for the others."""
 Wait = Literal["spin", "sleep"]
 
 MOST_THREADS = 512  # ggml's own limit.

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from speechenc.errors import UsageError
-from speechenc.models.decoding.transcriber import (
-    ChatTranscriber,
-    ChunkTranscript,
-    Clip,
-    DecodeOptions,
-)
+from speechenc.models.decoding.autoregressive import ChatTranscriber
+from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.granite.decoder import DecoderConfig
+from speechenc.options import DecodeOptions
 from speechenc.store.model_file import setting
 from speechenc.text.languages import choose_language, usual_code
 
@@ -28,6 +25,7 @@ _ROLE, _ROLE_END, _END = "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|
 class GraniteTranscriber(ChatTranscriber[DecoderConfig]):
     supported_options = ("language", "translate", "prompt")
     split = "granite"
+    special_tokens = (_ROLE, _ROLE_END, _END)
 
     def validate(self, options: DecodeOptions) -> DecodeOptions:
         if options.language and not options.translate:
@@ -49,9 +47,10 @@ class GraniteTranscriber(ChatTranscriber[DecoderConfig]):
         return options.prompt or (_PUNCTUATE if punctuates else _TRANSCRIBE)
 
     def _has_roles(self) -> bool:
-        """CrispASR stores no template. There the taps mark `-plus`, and the vocabulary 3.x."""
+        """Whether its chat format has role tokens, as those of 3.x and `-plus` do."""
         if (template := setting(self.file, "tokenizer.chat_template")) is not None:
             return _ROLE in str(template)
+        # CrispASR stores no template. There the taps mark `-plus`, and the vocabulary 3.x.
         is_plus = bool(setting(self.file, "granite_speech.proj.cat_layers"))
         return is_plus or self.config.vocabulary in _GRANITE_3
 
@@ -65,7 +64,7 @@ class GraniteTranscriber(ChatTranscriber[DecoderConfig]):
             self.tokens("", " " * is_plus + instruction, _END, "\n", _ROLE, "assistant", _ROLE_END),
         )
 
-    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+    def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         before, after = self._prompt(self._instruction(options))
         for clip in clips:
             clip.recording.language = options.language and usual_code(options.language)

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+from speechenc.models.decoding.autoregressive import AttentionTranscriber
 from speechenc.models.decoding.search import Request
-from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, DecodeOptions, Transcriber
+from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.text_decoder import TextDecoder
 from speechenc.models.moonshine.network import DecoderConfig
+from speechenc.options import DecodeOptions
 
 
-class MoonshineTranscriber(Transcriber[DecoderConfig, TextDecoder]):
-    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+class MoonshineTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
+    def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+        self.check_tokens(self.config.start_token)
         config, start = self.config, self.network.embed([self.config.start_token])
         requests = [
             Request(start, self.limit(clip, config.positions - 1), n)

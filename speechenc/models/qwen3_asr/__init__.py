@@ -1,5 +1,7 @@
 """Qwen3-ASR's published sizes, and what transcribe.cpp wants in a file beside the weights."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
@@ -84,4 +86,5 @@ FAMILY = Family(
     },
     decoder=Decoder(LanguageModelConfig, LanguageModel, Qwen3AsrTranscriber),
     extras=_extras,
+    full_attention=partial(replace, full_attention=True),
 )

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from speechenc.models.decoding.autoregressive import ChatTranscriber
 from speechenc.models.decoding.search import Hypothesis
-from speechenc.models.decoding.transcriber import (
-    ChatTranscriber,
-    ChunkTranscript,
-    Clip,
-    DecodeOptions,
-)
+from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.language_model import LanguageModelConfig
+from speechenc.options import DecodeOptions
 from speechenc.text.languages import LANGUAGES, choose_language, usual_code
 
 _START, _END, _TEXT = "<|im_start|>", "<|im_end|>", "<asr_text>"
@@ -19,6 +16,7 @@ _START, _END, _TEXT = "<|im_start|>", "<|im_end|>", "<asr_text>"
 class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
     supported_options = ("language", "prompt")
     split = "qwen2"
+    special_tokens = ("<|endoftext|>", _START, _END, "<|audio_start|>", "<|audio_end|>", _TEXT)
 
     def validate(self, options: DecodeOptions) -> DecodeOptions:
         names = [language.name for language in LANGUAGES]
@@ -27,7 +25,7 @@ class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
             language=options.language and choose_language(options.language, names),
         )
 
-    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+    def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         system = f"system\n{options.prompt or ''}"
         before = self.tokens(_START, system, _END, "\n", _START, "user\n", "<|audio_start|>")
         answer = (
@@ -38,9 +36,13 @@ class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
         after = self.tokens("<|audio_end|>", "", _END, "\n", _START, *answer)
         ends = self.tokens(_END, "", "<|endoftext|>")
         found = self.answers(before, clips, after, ends, options.beam)
-        return [self._reading(*each, options.language) for each in zip(clips, found, strict=True)]
+        return [
+            self._transcript(*each, options.language) for each in zip(clips, found, strict=True)
+        ]
 
-    def _reading(self, clip: Clip, hypothesis: Hypothesis, language: str | None) -> ChunkTranscript:
+    def _transcript(
+        self, clip: Clip, hypothesis: Hypothesis, language: str | None
+    ) -> ChunkTranscript:
         tokens, marker, first = hypothesis.tokens, self.tokenizer.number(_TEXT), 0
         if marker in tokens:
             first = tokens.index(marker) + 1

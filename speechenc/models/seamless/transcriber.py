@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from speechenc.arrays import Floats
+from speechenc.models.decoding.autoregressive import AttentionTranscriber
 from speechenc.models.decoding.search import Request, search
-from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, DecodeOptions, Transcriber
+from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.text_decoder import TextDecoder
 from speechenc.models.seamless.decoder import DecoderConfig
+from speechenc.options import DecodeOptions
 from speechenc.text.languages import choose_language, likeliest, usual_code
 
 _PADDING = 0
@@ -19,19 +21,22 @@ def _never_pad(tokens: Sequence[int], logits: Floats) -> None:
     logits[_PADDING] = -np.inf
 
 
-class SeamlessTranscriber(Transcriber[DecoderConfig, TextDecoder]):
+class SeamlessTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
     supported_options = ("language", "translate")
 
     def validate(self, options: DecodeOptions) -> DecodeOptions:
         if not self.config.languages:
             raise self.file.error("it lists no languages; convert a source that has its tokenizer")
+        if len(self.config.languages) != len(self.config.language_tokens):
+            raise self.file.error("its languages and their tokens differ in number")
+        self.check_tokens(self.config.start_token, *self.config.language_tokens)
         target = options.language or ("eng" if options.translate else None)
         return replace(
             super().validate(options),
             language=target and choose_language(target, self.config.languages),
         )
 
-    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+    def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         config, embed = self.config, self.network.embed
         numbers = dict(zip(map(usual_code, config.languages), config.language_tokens, strict=True))
         limits = [self.limit(clip, config.positions - 2) for clip in clips]

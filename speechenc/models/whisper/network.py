@@ -74,7 +74,7 @@ class DecoderConfig(_Stack):
 class Whisper(Encoder):
     shortest = 1
     windowing = Windowing(alignment=2 * HOP, length=SECONDS, one_pass=SECONDS)
-    pads = True
+    longest = SECONDS
 
     def __init__(self, config: Config, parameters: Parameters) -> None:
         width, encoder = config.width, parameters / "enc"
@@ -88,6 +88,9 @@ class Whisper(Encoder):
 
     def grid(self, layer: Layer) -> Grid:
         return Grid(HOP if layer == "features" else 2 * HOP)
+
+    def padded_length(self, samples: int) -> int:
+        return SAMPLES
 
     def features(self, samples: Floats) -> Floats:
         # All frames of pure padding are alike, so only the first few are computed.

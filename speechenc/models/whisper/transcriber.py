@@ -7,17 +7,19 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, islice, pairwise, product
 
 from speechenc.arrays import Floats
 from speechenc.errors import UsageError
+from speechenc.models.decoding.autoregressive import AttentionTranscriber
 from speechenc.models.decoding.search import Hypothesis, Request, log_sum_exp, search
 from speechenc.models.decoding.streams import Streams
-from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, DecodeOptions, Transcriber
+from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.text_decoder import TextDecoder
 from speechenc.models.whisper.network import DecoderConfig
 from speechenc.models.whisper.timestamps import STEP, Stretch, Timestamps
 from speechenc.models.whisper.token_times import token_frames
+from speechenc.options import DecodeOptions
 from speechenc.results import Segment, Word
 from speechenc.text.languages import choose_language, likeliest
 
@@ -34,10 +36,11 @@ def _ends_silently(text: str) -> bool:
     return not text or unicodedata.category(text[-1])[0] in "PZ"
 
 
-class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
+class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
     supported_options = ("language", "translate", "prompt")
     times_words = True
     split = "gpt2"
+    special_tokens = ("<|en|>",)
 
     @cached_property
     def _timestamps(self) -> Timestamps:
@@ -47,10 +50,21 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
     def _language_tokens(self) -> dict[str, int]:
         return {code: self.tokens(f"<|{code}|>")[0] for code in self.config.languages}
 
+    @cached_property
+    def _alignment_heads(self) -> list[tuple[int, int]]:
+        """The layer and number of each head that follows the audio; if unknown, the later half."""
+        config, listed = self.config, self.config.alignment_heads
+        every = list(product(range(config.layers), range(config.heads)))
+        heads = list(zip(listed[::2], listed[1::2], strict=False))
+        if not set(heads) <= set(every):
+            raise self.file.error("it names alignment heads that its decoder lacks")
+        return heads or every[config.layers // 2 * config.heads :]
+
     def validate(self, options: DecodeOptions) -> DecodeOptions:
         config = self.config
         if config.vocabulary <= config.no_timestamps_token + 1:
             raise self.file.error("its vocabulary has no timestamp tokens, which decoding needs")
+        self.check_tokens(config.start_token, config.end_token, *config.suppressed)
         if options.translate and not config.multilingual:
             raise UsageError("an English-only model cannot honour --translate")
         if len(self._earlier_text(options)) > config.positions // 2:
@@ -72,7 +86,7 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
         task = config.translate_token if options.translate else config.transcribe_token
         return [config.start_token, self._language_tokens[str(clip.recording.language)], task]
 
-    def read(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
+    def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         config, embed, earlier = self.config, self.network.embed, self._earlier_text(options)
         sources = [clip.frames for clip in clips]
         with self.streams(len(clips) * options.beam, config.positions + 1, sources) as streams:
@@ -92,14 +106,14 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
                 requests.append(Request(prompt, limit, source, self._timestamps.adjust))
             found = self._with_fallback(streams, requests, doubts, options.beam)
             return [
-                self._reading(streams, source, clip, hypothesis, options)
+                self._transcript(streams, source, clip, hypothesis, options)
                 for source, (clip, hypothesis) in enumerate(zip(clips, found, strict=True))
             ]
 
     def _with_language(
         self, clip: Clip, logits: Floats, is_doubtful: bool, options: DecodeOptions
     ) -> Clip:
-        """The first clip that surely holds speech decides for its recording; music does not."""
+        """The clip with its language, which the first that surely holds speech fixes for all."""
         language = (
             options.language or clip.recording.language or likeliest(logits, self._language_tokens)
         )
@@ -116,7 +130,7 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
     def _with_fallback(
         self, streams: Streams, requests: Sequence[Request], doubts: Sequence[bool], beam: int
     ) -> list[Hypothesis]:
-        """A poor result is sampled again, ever more freely; if all are poor the likeliest stays."""
+        """The best hypothesis for each request. A poor one is sampled again, ever more freely."""
         tries: list[list[Hypothesis]] = [[] for _ in requests]
         for temperature in _TEMPERATURES:
             found = search(
@@ -137,7 +151,7 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
                 break
         return [max(each, key=lambda hypothesis: hypothesis.mean_score) for each in tries]
 
-    def _reading(
+    def _transcript(
         self,
         streams: Streams,
         source: int,
@@ -171,9 +185,7 @@ class WhisperTranscriber(Transcriber[DecoderConfig, TextDecoder]):
         config, network = self.config, self.network
         prompt = network.embed([*task, config.no_timestamps_token, *text, config.end_token])
         (queries,) = streams.source_queries([prompt], [source])
-        listed = list(zip(config.alignment_heads[::2], config.alignment_heads[1::2], strict=True))
-        later_layers = range(config.layers // 2, config.layers)
-        heads = listed or [(layer, head) for layer in later_layers for head in range(config.heads)]
+        heads = self._alignment_heads
         layers = sorted({layer for layer, _ in heads})
         (found,) = self.engine.run(
             "alignment keys",

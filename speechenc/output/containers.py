@@ -3,13 +3,12 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from speechenc.corpus.plan import Plan
 from speechenc.errors import UsageError
 
 Layers = Sequence[int | str]
@@ -60,7 +59,7 @@ class Concatenation:
                 start += size
 
     def _files(self, layers: Layers) -> list[Path]:
-        """Each takes an equal slice of every part."""
+        """The files to write, each of which takes an equal slice of every part."""
         return [self.path]
 
 
@@ -105,14 +104,13 @@ class Table(Concatenation):
         return split_parts(self.path)
 
 
-def container_for(plan: Plan, path: Path) -> Concatenation:
-    if plan.format == "ark":
+def container_for(format: str, path: Path, ids: Iterable[str]) -> Concatenation:
+    if format == "ark":
         if path.suffix == ".scp":
-            raise UsageError(f"{plan.file}: name the ark; its scp is written beside it")
-        for job in plan.jobs:
-            if re.search(r"\s", job.id):
-                raise UsageError(
-                    f"the id {job.id!r} cannot be a Kaldi key, which has no spaces; "
-                    "give ids in a manifest"
-                )
-    return {"ark": Archive, "parquet": Table}.get(plan.format, Concatenation)(path)
+            raise UsageError(f"{path}: name the ark; its scp is written beside it")
+        if spaced := next((id for id in ids if re.search(r"\s", id)), None):
+            raise UsageError(
+                f"the id {spaced!r} cannot be a Kaldi key, which has no spaces; "
+                "give ids in a manifest"
+            )
+    return {"ark": Archive, "parquet": Table}.get(format, Concatenation)(path)

@@ -1,0 +1,36 @@
+"""The settings that a recorded result belongs to. They must spell as they did in every release."""
+
+from typing import Any
+
+from speechenc.options import SUBTITLES, FormatOptions, LoadOptions, Task
+
+KEYED = (
+    *("attention", "decoder"),
+    *("sample_rate", "raw", "channels", "channel", "offset", "duration", "chunk"),
+    *("layer", "pool", "dtype"),
+    *("language", "translate", "prompt", "beam", "words", "aligner", "text"),
+    *("format", "max_line_width", "max_line_count"),
+)
+"""The options that shape a result. `None` and `False` are left out of a key, so one that is added
+with such a default leaves the keys of earlier runs as they were."""
+
+
+def settings_of(task: Task, load: LoadOptions, formatting: FormatOptions) -> dict[str, str]:
+    """All that shapes a result beside the weights, the same however it was spelled."""
+    values = vars(load) | vars(formatting) | vars(task)
+    if formatting.format in SUBTITLES:
+        values["words"] = True
+    else:
+        del values["max_line_width"], values["max_line_count"]
+    keyed = {name: values.get(name) for name in KEYED} | {"task": task.name}
+    return {
+        name: _spelled(value)
+        for name, value in sorted(keyed.items())
+        if value is not None and value is not False
+    }
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list | tuple | range):
+        return ",".join(map(_spelled, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

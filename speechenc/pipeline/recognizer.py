@@ -1,0 +1,100 @@
+"""The one interface from audio to text, and the recognizer that reads a CTC head."""
+
+import logging
+from collections.abc import Iterator
+from typing import Protocol, TypeVar
+
+from speechenc.audio.blocks import Audio
+from speechenc.errors import UsageError
+from speechenc.models.decoding.ctc import GreedyDecoder, log_softmax
+from speechenc.options import AudioOptions, DecodeOptions, Name
+from speechenc.pipeline.frames import FramePipeline
+from speechenc.pipeline.layer_selection import Selection
+from speechenc.pipeline.steps import Steps
+from speechenc.results import CtcTranscript, Embeddings, Transcript, Word
+from speechenc.text.alphabet import Alphabet
+from speechenc.text.segments import must_part, segment_of
+
+Text = TypeVar("Text", bound=Transcript)
+
+_log = logging.getLogger("speechenc")
+
+
+class Recognizer(Protocol):
+    """Turns audio into text. How it cuts the audio, and how it decodes, is its own affair."""
+
+    times_words: bool
+
+    def validate(self, decoding: DecodeOptions, aligner: Name | None) -> DecodeOptions:
+        """The options in their usual form. Raises `UsageError` for those that it cannot follow."""
+
+    def recognize(
+        self, audio: Audio, options: AudioOptions, decoding: DecodeOptions
+    ) -> Steps[Transcript]:
+        """Pieces that cover the audio without a gap. Wrong options raise before the first."""
+
+
+class CtcRecognizer:
+    """Decodes frame by frame, so it can run over the encoder's overlapping windows."""
+
+    times_words = True
+
+    def __init__(self, frames: FramePipeline, alphabet: Alphabet) -> None:
+        self._frames, self._alphabet = frames, alphabet
+
+    def validate(self, decoding: DecodeOptions, aligner: Name | None) -> DecodeOptions:
+        if (
+            decoding.language
+            or decoding.translate
+            or decoding.prompt
+            or decoding.beam > 1
+            or aligner
+        ):
+            name = self._frames.name
+            raise UsageError(f"{name} has no decoder, and its CTC head takes no options")
+        return decoding
+
+    def recognize(
+        self, audio: Audio, options: AudioOptions, decoding: DecodeOptions | None = None
+    ) -> Steps[CtcTranscript]:
+        logits = self._frames.windows(audio, Selection(("ctc",), stacked=False), options)
+        return greedy_text(logits, self._alphabet)
+
+
+def greedy_text(logits: Steps[Embeddings], alphabet: Alphabet) -> Steps[CtcTranscript]:
+    """For each window of CTC logits, the segments that it completes."""
+    decoder = None
+    open_words: list[Word] = []
+    for piece, progress in logits:
+        decoder = decoder or GreedyDecoder(alphabet, 1 / piece.frame_rate)
+        log_probabilities, segments = log_softmax(piece.embeddings), []
+        words = decoder.feed(log_probabilities, piece.times)
+        if progress.is_last:
+            words += decoder.finish()
+        for word in words:
+            if open_words and must_part(open_words, word):
+                segments.append(segment_of(open_words))
+                open_words = []
+            open_words.append(word)
+        if progress.is_last and open_words:
+            segments.append(segment_of(open_words))
+        text = CtcTranscript(
+            **piece.span(),
+            segments=tuple(segments),
+            log_probabilities=log_probabilities,
+            times=piece.times,
+            symbols=alphabet.symbols,
+            blank=alphabet.blank,
+        )
+        yield text, progress
+
+
+def warn_if_empty(pieces: Iterator[Text], name: str) -> Iterator[Text]:
+    """The same pieces. A model that is quantised too far, say, may fail without a word."""
+    is_empty = True
+    for piece in pieces:
+        is_empty = is_empty and not piece.segments
+        yield piece
+    if is_empty:
+        remedy = "if it holds speech, try another model or a larger weight type"
+        _log.warning("%s: no words were recognised; %s", name, remedy)
