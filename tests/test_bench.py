@@ -169,7 +169,7 @@ def test_compare_takes_the_same_settings_or_else_the_fastest(bench, tmp_path):
 def test_profile_covers_both_halves(bench):
     (row,) = results(bench("--profile", "--format", "json"))
     assert row["profile"].keys() == {"encoder", "decoder"}
-    assert {"recall", "set_rows"} & row["profile"]["decoder"].keys()
+    assert {"cached_attention", "set_rows"} & row["profile"]["decoder"].keys()
 
 
 @pytest.mark.parametrize("swept", [("-t", "1,2"), ("--type", "f32,f16")])

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 import speechenc
-from speechenc.engines.kernels.instruction_sets import usable_processors
+from speechenc.engines.kernels import compiler
+from speechenc.engines.kernels.instruction_sets import usable_instruction_sets
 from speechenc.models.registry import CATALOGUE
 from speechenc.store.model_file import FORMAT_VERSION
 from tests.helpers import COMMAND, SAMPLE
@@ -75,7 +76,7 @@ def test_entries_of_other_formats_are_made_again_and_older_ones_removed(
     assert not list(empty_cache.glob("panels/hubert*"))
 
 
-@pytest.mark.skipif(not usable_processors(), reason="only tuned kernels repack weights")
+@pytest.mark.skipif(not usable_instruction_sets(), reason="only tuned kernels repack weights")
 @pytest.mark.parametrize(
     ("name", "other"),
     [
@@ -101,16 +102,35 @@ def test_weights_that_another_version_repacked_are_replaced(
     assert not theirs.exists()
 
 
-@pytest.mark.skipif(not usable_processors(), reason="only tuned kernels are cached")
-def test_kernels_are_compiled_again_when_their_source_changes(small_gguf, empty_cache, tmp_path):
+@pytest.mark.skipif(not usable_instruction_sets(), reason="only tuned kernels are cached")
+def test_kernels_and_panels_are_made_again_when_a_constant_changes(
+    small_gguf, empty_cache, tmp_path
+):
     copy = shutil.copytree(speechenc.__path__[0], tmp_path / "other" / "speechenc")
     command = [*COMMAND, "encode", SAMPLE, "-m", small_gguf, "--layer", "0", "--pool", "max"]
     expected = subprocess.check_output(command, cwd=copy.parent)
-    for path in empty_cache.glob("kernels/*/*.o"):
-        path.write_text("not machine code")
-    with (copy / "engines" / "kernels" / "tile.py").open("a") as source:
-        source.write("# Changed.\n")
+    (panels,) = empty_cache.glob("panels/*.bin")
+    for path in (panels, *empty_cache.glob("kernels/*/*.o")):
+        path.write_bytes(bytes(path.stat().st_size))
+    with (copy / "engines" / "weights.py").open("a") as source:
+        source.write("STRIP *= 2\n")
     assert subprocess.check_output(command, cwd=copy.parent) == expected
+    assert not panels.exists()
+
+
+def test_the_kernel_version_follows_every_module_that_kernels_import(tmp_path, monkeypatch):
+    script = "import sys, speechenc.engines.tuned; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    without_constants = {"speechenc.arrays", "speechenc.errors", "speechenc.files"}
+    modules = {name for name in imported if name.startswith("speechenc.")} - without_constants
+    assert "speechenc.engines.weights" in modules
+    copy = shutil.copytree(speechenc.__path__[0], tmp_path / "speechenc")
+    monkeypatch.setattr(compiler, "__file__", str(copy / "engines" / "kernels" / "compiler.py"))
+    for name in sorted(modules):
+        before, stem = compiler.version.__wrapped__(), tmp_path / name.replace(".", "/")
+        with (stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")).open("a") as file:
+            file.write("CHANGED = True\n")
+        assert compiler.version.__wrapped__() != before, name
 
 
 def test_two_first_runs_at_once(folder, empty_cache):

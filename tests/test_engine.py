@@ -134,10 +134,12 @@ def test_a_closed_model_says_so(small_gguf):
         model.encode(voice_like(4000), sample_rate=16000)
 
 
-def test_an_unknown_processor_runs_the_stock_form(monkeypatch):
+def test_an_unknown_processor_runs_the_stock_lowering(monkeypatch):
     monkeypatch.delenv("SPEECHENC_KERNELS", raising=False)
     monkeypatch.setattr(
-        instruction_sets, "usable_processors", instruction_sets.usable_processors.__wrapped__
+        instruction_sets,
+        "usable_instruction_sets",
+        instruction_sets.usable_instruction_sets.__wrapped__,
     )
     monkeypatch.setattr("platform.machine", lambda: "riscv64")
     with closing(Engine("cpu")) as engine:

@@ -6,11 +6,11 @@ import pytest
 import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines, relative_error
-from speechenc.engines.kernels.instruction_sets import usable_processors
+from speechenc.engines.kernels.instruction_sets import usable_instruction_sets
 from speechenc.models.registry import CATALOGUE
 from tests.helpers import SMALL_MODELS, STORED, layer_of
 
-FASTEST_AND_STOCK = [*(processor.name for processor in usable_processors()[:1]), "stock"]
+FASTEST_AND_STOCK = [*(isa.name for isa in usable_instruction_sets()[:1]), "stock"]
 
 every_model = pytest.mark.parametrize("name", SMALL_MODELS)
 

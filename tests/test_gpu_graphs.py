@@ -15,7 +15,7 @@ from speechenc.engines.devices import find_device
 from speechenc.engines.graph import Graph, kind_of
 from speechenc.engines.native import ggml
 from speechenc.engines.scheduler import computing_nodes
-from speechenc.engines.stock import StockForm, resident
+from speechenc.engines.stock import StockLowering, resident
 from speechenc.engines.storage import F16, F32, Stored, storage_type
 from speechenc.engines.tensor import Input, Tensor
 from speechenc.models.parameters import Parameters
@@ -79,7 +79,7 @@ class Weightless(Buffers):
     def place(self, node):
         return self._only
 
-    place_for_good = place
+    place_permanently = place
 
     def free(self, buffer):
         pass
@@ -89,24 +89,24 @@ class Walker:
     """Stands in for an engine, and notes what is wrong with each graph instead of running it."""
 
     def __init__(self, kind):
-        self.form, self.kinds, self.faults = StockForm(Weightless()), set(), set()
-        self.form._is_exact = kind == "f32"
+        self.lowering, self.kinds, self.faults = StockLowering(Weightless()), set(), set()
+        self.lowering._is_exact = kind == "f32"
 
     def exclusively(self, job):
         return job()
 
     @contextmanager
-    def holding(self, memories):
-        for memory in memories:
-            self.form.allocate(memory)
+    def holding(self, caches):
+        for cache in caches:
+            self.lowering.allocate(cache)
         yield
-        for memory in memories:
-            self.form.release(memory)
+        for cache in caches:
+            self.lowering.release(cache)
 
-    def run(self, name, forward, clips, places=()):
+    def run(self, name, forward, clips, indices=()):
         tensors = forward(Tensor(Input(), (), tuple(map(len, clips)), clips[0].shape[1]))
         with closing(Graph()) as graph:
-            outputs = self.form.lower(graph, tensors)
+            outputs = self.lowering.lower(graph, tensors)
             for node in computing_nodes(graph.expand(outputs, 2 * graph.capacity)):
                 self.kinds.add(kind_of(node))
                 self.faults.update(faults(node))

@@ -1,4 +1,4 @@
-"""Every operation, on every form that this machine can run, against NumPy in float64."""
+"""Every operation, on every kernel set that this machine can run, against NumPy in float64."""
 
 import math
 from contextlib import closing
@@ -11,18 +11,18 @@ import pytest
 from reference.corpus import relative_error
 from speechenc.engines import ops
 from speechenc.engines.engine import Engine
-from speechenc.engines.kernels.instruction_sets import usable_processors
+from speechenc.engines.kernels.instruction_sets import usable_instruction_sets
 from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.storage import Stored, storage_type
-from speechenc.engines.tensor import Rotary
+from speechenc.engines.tensor import Rotary, ShapeError
 from speechenc.engines.weights import Matrix, Norm
 
-TUNED = [processor.name for processor in usable_processors()]
+TUNED = [isa.name for isa in usable_instruction_sets()]
 TOLERANCE = {"f32": 2e-6, "f16": 1e-3, "bf16": 5e-3, "q8_0": 1e-2}
 TOLERANCE |= dict.fromkeys(["q4_0", "q4_1", "q4_k", "q6_k"], TOLERANCE["q8_0"])
 LENGTHS = (131, 7, 7, 50)
 
-every_form = pytest.mark.parametrize("kernels", [*TUNED, "stock"])
+every_kernel_set = pytest.mark.parametrize("kernels", [*TUNED, "stock"])
 
 
 def noise(*shape, seed=0):
@@ -69,7 +69,7 @@ def affine(x, matrix):
     return x @ matrix.parts[0].floats().T + matrix.bias
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize(
     ("kind", "inputs", "hidden"),
     [
@@ -104,7 +104,7 @@ def test_weights_of_four_bits_keep_their_values(kernels):
         assert relative_error(found.T, matrix.parts[0].floats()) < 5e-4
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize(
     ("kind", "width", "kernel", "stride", "padding", "groups"),
     [
@@ -128,7 +128,7 @@ def test_convolution(kernels, kind, width, kernel, stride, padding, groups):
     check(kernels, forward, reference, clips_of(width), [matrix], tolerance)
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize("width", [1, 12])
 def test_convolution_in_two_dimensions(kernels, width):
     matrix = matrix_of(10, width, 3, 3)
@@ -143,7 +143,7 @@ def test_convolution_in_two_dimensions(kernels, width):
     check(kernels, lambda x: ops.convolve_2d(x, matrix, 7, 2, 1), reference, clips, [matrix])
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize("width", [21, 256, 300])
 def test_depthwise_convolution(kernels, width):
     weights = noise(5, width)
@@ -155,7 +155,7 @@ def test_depthwise_convolution(kernels, width):
     check(kernels, lambda x: ops.convolve_depthwise(x, weights, (4, 0)), reference, clips_of(width))
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize(
     ("function", "reference"),
     [
@@ -172,7 +172,7 @@ def test_activation(kernels, function, reference):
     check(kernels, function, reference, clips)
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize(
     ("function", "options", "axis", "centred"),
     [
@@ -193,14 +193,14 @@ def test_norm(kernels, function, options, axis, centred):
     check(kernels, lambda x: function(x, norm, **options), reference, clips)
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize("rotary", [Rotary(36, 32, 100.0), Rotary(36, 36, 100.0, halves=True)])
 def test_rope(kernels, rotary):
     shape, axis = ((2, 2, 18), 2) if rotary.halves else ((2, 18, 2), 3)
 
     def reference(x):
         pairs = np.moveaxis(x.reshape(len(x), *shape), axis, -1) @ [1, 1j]
-        count = rotary.turned // 2
+        count = rotary.rotated // 2
         rates = np.pad(100.0 ** -(np.arange(count) / count), (0, 18 - count))
         turned = pairs * np.exp(1j * np.arange(len(x))[:, None, None] * rates)
         return np.stack([turned.real, turned.imag], axis).reshape(x.shape)
@@ -208,7 +208,7 @@ def test_rope(kernels, rotary):
     check(kernels, lambda x: ops.rope(x, rotary), reference, clips_of(72), tolerance=1e-5)
 
 
-@every_form
+@every_kernel_set
 def test_norm_of_each_head(kernels):
     norm = Norm(noise(72), None, 1e-2)
 
@@ -221,7 +221,7 @@ def test_norm_of_each_head(kernels):
     check(kernels, lambda x: ops.rms_norm(x, norm, groups=3), reference, clips_of(72))
 
 
-@every_form
+@every_kernel_set
 def test_lookup_and_join(kernels):
     table = np.array([[2, -1], [0, 0], [4, 1]])
 
@@ -247,7 +247,7 @@ def attend(queries, keys, values, size, table=None, origin=0):
     return np.einsum("hij,jhd->ihd", softmax(scores / size**0.5), values).reshape(len(queries), -1)
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize(
     ("kind", "size", "key_heads", "table"),
     [
@@ -276,7 +276,7 @@ def test_attention(kernels, kind, size, key_heads, table):
     check(kernels, forward, reference, clips, [matrix_of(8, 32, kind=kind)], TOLERANCE[kind])
 
 
-@every_form
+@every_kernel_set
 def test_cross_attention(kernels):
     queries = noise(3, 32)
 
@@ -294,7 +294,7 @@ def attend_causally(x, widths, size):
     )
 
 
-@every_form
+@every_kernel_set
 def test_causal_attention(kernels):
     widths = (48, 24, 24)
     check(
@@ -305,32 +305,30 @@ def test_causal_attention(kernels):
     )
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize(("kind", "size"), [("f32", 36), ("f16", 64)])
 def test_a_cache_filled_step_by_step_gives_causal_attention(kernels, kind, size):
-    widths, memory = (4 * size, 2 * size, 2 * size), KVCache(80, 2, size)
+    widths, cache = (4 * size, 2 * size, 2 * size), KVCache(80, 2, size)
     clips, reads = clips_of(8 * size, (40, 40)), np.arange(80, dtype=np.int32)[::-1].reshape(2, 40)
-    places = CacheIndex(reads.copy(), *np.array([[0, 1], [0, 0], [0, 0]], np.int32), extent=80)
+    index = CacheIndex(reads.copy(), *np.array([[0, 1], [0, 0], [0, 0]], np.int32), extent=80)
 
     def forward(x):
         queries, keys, values = x.split(*widths)
         return [
-            ops.cached_attention(
-                queries, memory, places, ops.cache_write(keys, values, memory, places)
-            )
+            ops.cached_attention(queries, cache, index, ops.cache_write(keys, values, cache, index))
         ]
 
     def step(position):
-        places.positions[:], places.writes[:] = position, reads[:, position]
-        return engine.run("step", forward, [clip[[position]] for clip in clips], (places,))
+        index.positions[:], index.writes[:] = position, reads[:, position]
+        return engine.run("step", forward, [clip[[position]] for clip in clips], (index,))
 
     with closing(Engine("cpu", 2, kernels)) as engine:
         engine.prepare([matrix_of(8, 8, kind=kind)])
-        with engine.holding([memory]):
+        with engine.holding([cache]):
             results = np.concatenate([step(position) for position in range(40)], 2)[:, 0]
-            places.writes[0] = 80
+            index.writes[0] = 80
             with pytest.raises(ValueError, match="outside the cache"):
-                engine.run("step", forward, [clip[:1] for clip in clips], (places,))
+                engine.run("step", forward, [clip[:1] for clip in clips], (index,))
     expected = [attend_causally(clip.astype(np.float64), widths, size) for clip in clips]
     assert np.linalg.norm(results - expected) <= TOLERANCE[kind] * np.linalg.norm(expected)
 
@@ -376,7 +374,7 @@ def test_large_activations_do_not_overflow_16_bit_products(kernels):
     )
 
 
-@every_form
+@every_kernel_set
 @pytest.mark.parametrize(
     "forward",
     [
@@ -386,8 +384,31 @@ def test_large_activations_do_not_overflow_16_bit_products(kernels):
         lambda x: ops.lookup(x, np.array([5]), (1,)),
         lambda x: ops.attention(x, x, x, 3),
         lambda x: ops.rope(x, Rotary(4, 6, 1e4)),
+        lambda x: ops.rope(x, Rotary(0, 0, 1e4)),
+        lambda x: ops.attention(x, x, x, 0),
+        lambda x: ops.convolve(x, matrix_of(4, 8, 3), stride=0),
+        lambda x: ops.convolve(x, matrix_of(4, 8, 3), padding=(-1, 0)),
+        lambda x: ops.convolve_2d(x, matrix_of(4, 8, 3, 3), 0, 1, 1),
+        lambda x: ops.lookup(x, np.zeros(0, np.int32), (0,)),
+        lambda x: ops.rms_norm(x, Norm(noise(8), None, 1e-5), groups=0),
+        lambda x: x.reshaped(0),
+        lambda x: x.split(4, 5)[0],
     ],
 )
 def test_a_wrong_shape_raises_before_ggml_sees_it(kernels, forward):
-    with pytest.raises(ValueError):
+    with pytest.raises(ShapeError):
         run(kernels, forward, [noise(5, 8)])
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x + np.zeros(8, np.float64),
+        lambda x: ops.convolve_depthwise(x, noise(8, 3).T, (1, 1)),
+        lambda x: ops.cache_write(x, x, KVCache(5, 2, 4), CacheIndex(*np.zeros((4, 1), "i4"), 5)),
+    ],
+)
+def test_a_fault_that_no_setting_can_cause_is_no_shape_error(forward):
+    with pytest.raises(ValueError) as raised:
+        run("stock", forward, [noise(5, 8)])
+    assert not isinstance(raised.value, ShapeError)

@@ -1,4 +1,4 @@
-"""Room on a device for tensors that outlive a graph."""
+"""Buffers on a device for tensors that outlive a graph."""
 
 from speechenc.engines.devices import Device
 from speechenc.engines.native import Node, ggml
@@ -17,7 +17,7 @@ class Buffers:
 
     @property
     def held(self) -> int:
-        """In bytes."""
+        """The bytes allocated on the device."""
         return sum(self._sizes.values())
 
     def _new(self, size: int) -> int:
@@ -32,7 +32,7 @@ class Buffers:
         ggml.ggml_backend_tensor_alloc(buffer, node, ggml.ggml_backend_buffer_get_base(buffer))
         return buffer
 
-    def place_for_good(self, node: Node) -> int:
+    def place_permanently(self, node: Node) -> int:
         """Put a tensor where it stays until `close`; small ones share a buffer."""
         size = ggml.ggml_backend_buft_get_alloc_size(self._kind, node)
         if size > _SMALL_BYTES:

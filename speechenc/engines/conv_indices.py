@@ -1,7 +1,7 @@
 """Tables that say which rows each output row of a convolution reads.
 
-Strides, padding, two dimensions and segment borders all end here, so that the forms need only
-one kind of product.
+Strides, padding, two dimensions and segment borders all end here, so that a lowering needs
+only one kind of product.
 """
 
 from functools import lru_cache
@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from speechenc.arrays import Indices
-from speechenc.engines.tensor import PADDING, Segments
+from speechenc.engines.tensor import PADDING, Segments, ShapeError
 
 _FAR_BELOW = -(2**31)  # Still negative when the first row of any segment is added.
 
@@ -20,11 +20,11 @@ def convolved_length(length: int, kernel: int, stride: int, padding: tuple[int, 
 
 
 def _taps(first: int, length: int, kernel: int, stride: int, padding: tuple[int, int]) -> Indices:
+    if stride < 1 or min(padding) < 0 or not 0 < kernel <= length + sum(padding):
+        raise ShapeError(f"{length} rows fit no kernel {kernel}, stride {stride}, pad {padding}")
     rows = np.full(length + sum(padding), PADDING, np.int32)
     rows[padding[0] : padding[0] + length] = np.arange(first, first + length, dtype=np.int32)
     shape = (convolved_length(length, kernel, stride, padding), kernel)
-    if shape[0] < 1:
-        raise ValueError(f"{length} rows are too few for a kernel of {kernel}")
     return np.ndarray(shape, np.int32, rows, strides=(stride * rows.itemsize, rows.itemsize))
 
 
@@ -33,10 +33,9 @@ def sliding(
     segments: Segments, kernel: int, stride: int, padding: tuple[int, int]
 ) -> tuple[Indices, Segments]:
     """The `[output rows, kernel]` table of a window sliding over each segment, and its segments."""
-    firsts = np.cumsum([0, *segments])
     tables = [
         _taps(first, length, kernel, stride, padding)
-        for first, length in zip(firsts, segments, strict=False)
+        for first, length in zip(accumulate(segments, initial=0), segments, strict=False)
     ]
     # A single segment's table stays a view of overlapping rows, which costs nothing to make.
     table = tables[0] if len(tables) == 1 else np.concatenate(tables)
@@ -56,7 +55,7 @@ def _grid_taps(
 def sliding_2d(
     segments: Segments, height: int, kernel: tuple[int, int], stride: int, padding: int
 ) -> tuple[Indices, Segments]:
-    """The same for segments that are `[time, height]` grids; the kernel is `(height, time)`."""
+    """`sliding` for segments that are `[time, height]` grids; the kernel is `(height, time)`."""
     tables = [
         _grid_taps(rows, height, kernel, stride, padding) + first
         for rows, first in zip(segments, accumulate(segments, initial=0), strict=False)

@@ -45,12 +45,12 @@ class Device:
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
-        with self.turn():
+        with self.locked():
             ggml.ggml_backend_dev_memory(self.handle, free, total)
         return free.value, total.value
 
-    def turn(self) -> AbstractContextManager[object]:
-        """All of a process's models share one socket to a server, which ggml does not guard."""
+    def locked(self) -> AbstractContextManager[object]:
+        """A lock on an RPC server's socket, which all models share and ggml does not guard."""
         return _lock(self.name) if self.backend == "rpc" else nullcontext()
 
 
@@ -67,7 +67,7 @@ def _named(name: bytes) -> str:
 
 @cache
 def backends() -> dict[str, int]:
-    """What this ggml was built with, whether or not it has found a device."""
+    """Handles by name of the backends that this ggml has, whether or not they found a device."""
     handles = map(ggml.ggml_backend_reg_get, range(ggml.ggml_backend_reg_count()))
     return {_named(ggml.ggml_backend_reg_name(handle)): handle for handle in handles}
 
@@ -101,7 +101,7 @@ def _device(handle: int, name: str | None = None) -> Device:
 
 
 def devices() -> list[Device]:
-    """Those of this machine, best first."""
+    """This machine's devices, best first."""
     handles = map(ggml.ggml_backend_dev_get, range(ggml.ggml_backend_dev_count()))
     return sorted(map(_device, handles), key=lambda device: _PREFERENCE.index(device.kind))
 

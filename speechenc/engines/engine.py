@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.engines.buffers import Buffers
 from speechenc.engines.devices import Device, backends, find_device, thread_setter
-from speechenc.engines.graph import Form, Graph, kind_of, upload
+from speechenc.engines.graph import Graph, Lowering, kind_of, upload
 from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.meter import Meter, count_operations
 from speechenc.engines.native import Node, ggml
@@ -55,13 +54,13 @@ class Engine:
         self.thread_counts = thread_counts(self.device.backend, threads)
         self.threads = self.thread_counts["cpu"]
         # No kernel's result depends on the threads, and a count that was asked for is kept.
-        self._crowding = Contention(self.threads) if self.device.is_cpu and not threads else None
+        self._contention = Contention(self.threads) if self.device.is_cpu and not threads else None
         self.fallbacks: set[str] = set()
         """The kinds of operation that the CPU has run because the device could not."""
         self.meter: Meter | None = None
-        with self.device.turn():
+        with self.device.locked():
             self._buffers = Buffers(self.device)
-            self._form = _choose_form(self._buffers, self.threads, kernels)
+            self._lowering = _choose_lowering(self._buffers, self.threads, kernels)
             self._scheduler = Scheduler(self.device, self.thread_counts)
         self._worker = Worker(self._scheduler.backends[-1], self.threads)
         self._program: _Program | None = None
@@ -69,67 +68,65 @@ class Engine:
     @property
     def path(self) -> str:
         """Which kernels run: an instruction set, or `stock`."""
-        return self._form.name
+        return self._lowering.name
 
     def exclusively(self, job: Callable[[], Result]) -> Result:
         """Run a job that needs many passes with no other thread's in between. Ctrl-C stops it."""
         if not self._scheduler.backends:
             raise UsageError("the model has been closed")
 
-        def in_turn() -> Result:
-            with self.device.turn(), serial_numpy():
+        def with_lock() -> Result:
+            with self.device.locked(), serial_numpy():
                 return job()
 
-        return self._worker.call(in_turn)
+        return self._worker.call(with_lock)
 
     def interrupt(self) -> None:
         """Stop the job that is running, as Ctrl-C would on the thread that waits for it."""
         self._worker.interrupt()
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None = None) -> None:
-        with self.device.turn():
-            self._form.prepare(matrices, key)
+        with self.device.locked():
+            self._lowering.prepare(matrices, key)
 
     @contextmanager
-    def holding(self, memories: Sequence[KVCache]) -> Iterator[None]:
-        """Give caches room on the device. Use it within `exclusively`."""
+    def holding(self, caches: Sequence[KVCache]) -> Iterator[None]:
+        """Keep caches allocated on the device. Use it within `exclusively`."""
         try:
-            for memory in memories:
-                self._form.allocate(memory)
+            for cache in caches:
+                self._lowering.allocate(cache)
             yield
         finally:
             self._discard_program()
-            for memory in memories:
-                self._form.release(memory)
+            for cache in caches:
+                self._lowering.release(cache)
 
     def run(
         self,
         name: Hashable,
         forward: Forward,
         clips: Sequence[Floats],
-        places: tuple[CacheIndex, ...] = (),
+        indices: tuple[CacheIndex, ...] = (),
     ) -> list[list[Floats]]:
         """Pack `[rows, width]` clips into one pass, and return each clip's outputs.
 
-        `forward` is only called when `name`, the shapes or the `places` are not the last run's.
+        `forward` is only called when `name`, the shapes or the `indices` are not the last run's.
         """
-        return self.exclusively(partial(self._run, name, forward, clips, places))
-
-    def _run(
-        self,
-        name: Hashable,
-        forward: Forward,
-        clips: Sequence[Floats],
-        places: tuple[CacheIndex, ...],
-    ) -> list[list[Floats]]:
         segments, width = tuple(map(len, clips)), clips[0].shape[1]
-        rows = np.ascontiguousarray(clips[0] if len(clips) == 1 else np.concatenate(clips), "f4")
-        program, key = self._program, (name, segments, width, places)
-        if program is None or program.key != key:
-            program = self._build(key, forward, Tensor(Input(), (), segments, width))
-        for each in places:
-            each.check(len(rows))
-        upload(program.input, rows)
+        key = (name, segments, width, indices)
+
+        def job() -> list[list[Floats]]:
+            program = self._program
+            if program is None or program.key != key:
+                program = self._build(key, forward, Tensor(Input(), (), segments, width))
+            for index in indices:
+                index.check(sum(segments))
+            return self._run(program, clips[0] if len(clips) == 1 else np.concatenate(clips))
+
+        return self.exclusively(job)
+
+    def _run(self, program: _Program, rows: Floats) -> list[list[Floats]]:
+        upload(program.input, np.ascontiguousarray(rows, np.float32))
         for refresh in program.graph.before_each_run:
             refresh()
         status = self._compute(program)
@@ -143,8 +140,8 @@ class Engine:
 
     def _compute(self, program: _Program) -> int:
         meter, scheduler = self.meter, self._scheduler
-        if self._crowding:
-            ggml.ggml_backend_cpu_set_n_threads(scheduler.backends[-1], self._crowding.threads())
+        if self._contention:
+            ggml.ggml_backend_cpu_set_n_threads(scheduler.backends[-1], self._contention.threads())
         if meter is None:
             return scheduler.compute(program.nodes)
         meter.operations += count_operations(program.tensors)
@@ -160,11 +157,11 @@ class Engine:
         self._discard_program()
         tensors, graph = forward(source), Graph()
         try:
-            outputs = self._form.lower(graph, tensors)
+            outputs = self._lowering.lower(graph, tensors)
             if not self._scheduler.reserve(graph, outputs):
                 graph.close()
                 graph = Graph()
-                outputs = self._form.lower(graph, tensors)
+                outputs = self._lowering.lower(graph, tensors)
             nodes = self._scheduler.allocate(graph, outputs)
             self.fallbacks.update(map(kind_of, self._scheduler.fallbacks(nodes)))
             for node, values in graph.constants:
@@ -182,11 +179,11 @@ class Engine:
 
     def close(self) -> None:
         self._worker.close()
-        with self.device.turn():
+        with self.device.locked():
             self._scheduler.close()
             self._discard_program()
             self._buffers.close()
-            self._form.close()
+            self._lowering.close()
 
 
 def _download(node: Node, tensor: Tensor) -> list[Floats]:
@@ -197,30 +194,31 @@ def _download(node: Node, tensor: Tensor) -> list[Floats]:
 
 
 def thread_counts(backend: str, threads: Threads) -> dict[str, int]:
-    """For the CPU and, if it takes a count, for that backend."""
+    """The thread counts of the CPU and, if it takes one, of that backend."""
     counts = by_backend(threads, [name for name in backends() if thread_setter(name)])
     return {name: counts[name] for name in ("cpu", backend) if name in counts}
 
 
-def _processor(device: Device, kernels: str | None) -> "InstructionSet | None":
+def _instruction_set(device: Device, kernels: str | None) -> "InstructionSet | None":
     kernels = kernels or os.environ.get("SPEECHENC_KERNELS")
     if not device.is_cpu or kernels == "stock":
         return None
-    from speechenc.engines.kernels.instruction_sets import find_processor
+    from speechenc.engines.kernels.instruction_sets import find_instruction_set
 
-    return find_processor(kernels)
+    return find_instruction_set(kernels)
 
 
 def kernel_path(device: Device) -> str:
     """What `Engine.path` would be."""
-    return processor.name if (processor := _processor(device, None)) else "stock"
+    isa = _instruction_set(device, None)
+    return isa.name if isa else "stock"
 
 
-def _choose_form(buffers: Buffers, threads: int, kernels: str | None) -> Form:
-    if processor := _processor(buffers.device, kernels):
-        from speechenc.engines.tuned import TunedForm
+def _choose_lowering(buffers: Buffers, threads: int, kernels: str | None) -> Lowering:
+    if isa := _instruction_set(buffers.device, kernels):
+        from speechenc.engines.tuned import TunedLowering
 
-        return TunedForm(processor, threads)
-    from speechenc.engines.stock import StockForm
+        return TunedLowering(isa, threads)
+    from speechenc.engines.stock import StockLowering
 
-    return StockForm(buffers)
+    return StockLowering(buffers)

@@ -1,4 +1,4 @@
-"""A ggml graph under construction, and what a form must do to fill one."""
+"""A ggml graph under construction, and what a lowering must do to fill one."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -62,8 +62,8 @@ class Graph(Arena):
         self.constants: list[tuple[Node, NDArray[Any]]] = []
         self.before_each_run: list[Callable[[], None]] = []
         self.leaves: list[Node] = []
-        """Those that the host fills."""
-        self._calls_in_use: list[tuple[Node, Call]] = []
+        """The nodes that the host fills."""
+        self._kernel_calls: list[tuple[Node, Call]] = []
 
     def input(self, tensor: Tensor) -> Node:
         node = self.inputs[tensor] = self.leaf(ggml.GGML_TYPE_F32, (tensor.rows, tensor.width))
@@ -96,11 +96,11 @@ class Graph(Arena):
             *(ggml.GGML_TYPE_F32, *shape, sources, len(sources)),
             *(call.function, ggml.GGML_N_TASKS_MAX, call.userdata),
         )
-        self._calls_in_use.append((node, call))
+        self._kernel_calls.append((node, call))
         return node
 
     def name_kernels(self) -> None:
-        for node, call in self._calls_in_use:
+        for node, call in self._kernel_calls:
             ggml.ggml_set_name(node, call.name.encode())
 
     def expand(self, outputs: Sequence[Node], size: int) -> Any:
@@ -113,7 +113,7 @@ class Graph(Arena):
         return nodes
 
 
-class Form(Protocol):
+class Lowering(Protocol):
     """One way to run the steps of `tensor.py` on ggml."""
 
     name: str
@@ -121,9 +121,9 @@ class Form(Protocol):
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
         """Get a model's weights ready. `key` names their values, if they may be cached."""
 
-    def allocate(self, memory: KVCache) -> None: ...
+    def allocate(self, cache: KVCache) -> None: ...
 
-    def release(self, memory: KVCache) -> None: ...
+    def release(self, cache: KVCache) -> None: ...
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
         """Add the nodes that compute `outputs`, each as contiguous float32 rows."""
@@ -132,7 +132,7 @@ class Form(Protocol):
 
 
 def kind_of(node: Node) -> str:
-    """ggml's name for its operation or, after `name_kernels`, that of its kernel."""
+    """ggml's name for a node's operation or, after `name_kernels`, its kernel's name."""
     is_kernel = node[0].op == ggml.GGML_OP_CUSTOM
     return str((node[0].name if is_kernel else ggml.ggml_op_desc(node)).decode().lower())
 

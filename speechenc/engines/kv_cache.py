@@ -17,25 +17,30 @@ class KVCache:
     heads: int
     head_size: int
 
+    @property
+    def width(self) -> int:
+        return self.heads * self.head_size
+
 
 @dataclass(frozen=True, eq=False)
 class CacheIndex:
-    """Overwrite these arrays between runs, and the same graph serves every step.
+    """Where each input row reads and writes a cache.
 
-    All but `reads` have an entry for each row of the input, and may be longer.
+    All but `reads` have an entry per row, and may be longer. Overwrite them between runs, and the
+    same graph serves every step.
     """
 
     reads: Indices
-    """`[streams, most]`: the memory rows that each stream sees."""
+    """`[streams, most]`: the cache rows that each stream sees."""
     streams: Indices
     positions: Indices
-    """A row sees its stream up to and including this position."""
+    """Each row's position in its stream, which it sees up to and including there."""
     writes: Indices
     extent: int
-    """No memory row from here on is in use."""
+    """How many of the cache's first rows may be in use."""
 
     def check(self, rows: int) -> None:
-        """Neither ggml nor a kernel would survive an index out of range."""
+        """Raise if an index of the first `rows` is out of range, which no kernel would survive."""
         bounds = (
             (self.streams[:rows], len(self.reads)),
             (self.positions[:rows], self.reads.shape[1]),
@@ -43,4 +48,4 @@ class CacheIndex:
             (self.reads, self.extent),
         )
         if any(values.view("u4").max() >= bound for values, bound in bounds):
-            raise ValueError("a place outside the cache")
+            raise ValueError("an index outside the cache")

@@ -12,7 +12,7 @@ from speechenc.engines.tensor import Tensor, ancestry
 
 @dataclass
 class Meter:
-    """Set one as an engine's `meter`, and every pass adds to it."""
+    """Totals of what passes cost. Set one as an engine's `meter`, and every pass adds to it."""
 
     profiles: bool = False
     """Whether to stop after each node and time it, which slows a pass down."""
@@ -21,7 +21,7 @@ class Meter:
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def timer(self, kind_of: Callable[[Node], str]) -> Callable[[Node], None]:
-        """Starts now. Call it as each node is done."""
+        """A callback for each finished node, which adds the time since the last to `seconds`."""
         start = time.perf_counter()
 
         def lap(node: Node) -> None:
@@ -36,7 +36,7 @@ class Meter:
 def count_operations(outputs: Sequence[Tensor]) -> int:
     """The multiplications and additions of products, convolutions and attention within segments.
 
-    These are what the model calls for, whatever a form pads or skips.
+    These are what the model calls for, whatever a lowering pads or skips.
     """
     return 2 * sum(map(_multiplications, ancestry(outputs)))
 

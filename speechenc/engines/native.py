@@ -17,7 +17,7 @@ _VERSION = b"0.15.3"
 
 
 def install_command(flag: str | None = None) -> str:
-    """How to rebuild ggml, with a backend's CMake flag."""
+    """The command that rebuilds ggml, with a backend's CMake flag."""
     command = "pip install --force-reinstall --no-cache-dir --no-deps ggml-python==0.0.45"
     return f"{command} -C cmake.define.{flag}=ON" if flag else command
 
@@ -72,5 +72,5 @@ _abort_callback = ggml.ggml_abort_callback_t(_report_abort)
 
 
 def explain_aborts() -> None:
-    """ggml ends the process when a server or a GPU fails it mid-graph. At least say why."""
+    """Print the cause when ggml ends the process because a server or a GPU failed mid-graph."""
     ggml.ggml_set_abort_callback(_abort_callback)

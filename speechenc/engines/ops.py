@@ -1,6 +1,6 @@
 """The operations that models are written in.
 
-Each checks its shapes and raises `ValueError`, because a failed ggml assertion kills the process.
+Each checks its shapes and raises `ShapeError`, because a failed ggml assertion kills the process.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from speechenc.arrays import Floats, Indices
 from speechenc.engines import conv_indices
 from speechenc.engines import tensor as steps
 from speechenc.engines.kv_cache import CacheIndex, KVCache
-from speechenc.engines.tensor import PADDING, Activate, Activation, Rotary, Segments, Tensor
+from speechenc.engines.tensor import Activation, Rotary, Segments, ShapeError, Tensor, divides
 from speechenc.engines.weights import Matrix, Norm, Table
 
 WIDEST_HEAD = 128
@@ -25,20 +25,22 @@ def constant(values: Floats) -> Tensor:
 
 def lookup(x: Tensor, table: Indices, segments: Segments) -> Tensor:
     """Row `i` of the result is the rows `table[i]` of `x` side by side; `PADDING` gives zeros."""
+    if not table.size or not divides(sum(segments), table.size):
+        raise ShapeError(f"a table of shape {table.shape} does not fit segments {segments}")
     table = np.ascontiguousarray(table, np.int32).reshape(sum(segments), -1)
-    if table.min() < PADDING or table.max() >= x.rows:
-        raise ValueError(f"a lookup outside {x.rows} rows")
+    if table.min() < steps.PADDING or table.max() >= x.rows:
+        raise ShapeError(f"a lookup outside {x.rows} rows")
     return Tensor(steps.Lookup(table), (x,), segments, table.shape[1] * x.width)
 
 
 def embed_levels(x: Tensor, edges: Floats, table: Table) -> Tensor:
-    """Sum a table row for each column of `x`, which has one for each level between the `edges`.
+    """The sum of one row of `table` per column of `x`, picked by its level among the `edges`.
 
-    The edges ascend, and a value on one takes the lower level.
+    `table` is `[columns * levels, width]`. Edges ascend, and a value on one takes the lower level.
     """
     rows, width = table.stored.shape
     if rows != x.width * (len(edges) + 1):
-        raise ValueError(f"{rows} rows are not {len(edges) + 1} levels of {x.width} columns")
+        raise ShapeError(f"{rows} rows are not {len(edges) + 1} levels of {x.width} columns")
     step = steps.EmbedLevels(np.ascontiguousarray(edges, np.float32), table)
     return Tensor(step, (x,), x.segments, width)
 
@@ -46,7 +48,7 @@ def embed_levels(x: Tensor, edges: Floats, table: Table) -> Tensor:
 def join(parts: Sequence[Tensor]) -> Tensor:
     """Put tensors side by side."""
     if len({part.rows for part in parts}) != 1:
-        raise ValueError("cannot join tensors of different lengths")
+        raise ShapeError("cannot join tensors of different lengths")
     if len(parts) == 1:
         return parts[0]
     return Tensor(steps.Join(), tuple(parts), parts[0].segments, sum(p.width for p in parts))
@@ -55,11 +57,11 @@ def join(parts: Sequence[Tensor]) -> Tensor:
 def _product(x: Tensor, matrix: Matrix, table: Indices | None, segments: Segments) -> Tensor:
     given = 1 if table is None else table.shape[1]
     if (x.width, given) != (matrix.inputs * matrix.groups, matrix.taps):
-        raise ValueError(
+        raise ShapeError(
             f"{given} x {x.width} inputs do not fit {matrix.taps} x {matrix.inputs} weights"
         )
-    if matrix.outputs % matrix.groups:
-        raise ValueError(f"{matrix.outputs} outputs do not make {matrix.groups} groups")
+    if not divides(matrix.groups, matrix.outputs):
+        raise ShapeError(f"{matrix.outputs} outputs do not make {matrix.groups} groups")
     if table is not None and x.width == 1:
         # One channel is too narrow to be multiplied tap by tap.
         x, table = Tensor(steps.Lookup(table), (x,), segments, given), None
@@ -80,42 +82,43 @@ def convolve(
 
 def convolve_2d(x: Tensor, matrix: Matrix, height: int, stride: int, padding: int) -> Tensor:
     """A convolution over segments that are `[time, height]` grids with channels as columns."""
-    if any(rows % height for rows in x.segments):
-        raise ValueError(f"segments {x.segments} are not grids of height {height}")
+    if not all(divides(height, rows) for rows in x.segments):
+        raise ShapeError(f"segments {x.segments} are not grids of height {height}")
     across, along = matrix.kernel
-    return _product(
-        x, matrix, *conv_indices.sliding_2d(x.segments, height, (across, along), stride, padding)
-    )
+    table, segments = conv_indices.sliding_2d(x.segments, height, (across, along), stride, padding)
+    return _product(x, matrix, table, segments)
 
 
 def convolve_depthwise(x: Tensor, weights: Floats, padding: tuple[int, int]) -> Tensor:
     """Each column convolved with its own column of `[kernel, width]` weights."""
-    if weights.shape[1] != x.width or not weights.flags.c_contiguous:
-        raise ValueError(f"a kernel of shape {weights.shape} does not fit {x.width} columns")
+    if weights.shape[1] != x.width:
+        raise ShapeError(f"a kernel of shape {weights.shape} does not fit {x.width} columns")
+    if not weights.flags.c_contiguous:
+        raise ValueError("a depthwise kernel must be contiguous")
     table, segments = conv_indices.sliding(x.segments, len(weights), 1, padding)
     return Tensor(steps.WeightedSum(table, weights), (x,), segments, x.width)
 
 
 def gelu(x: Tensor) -> Tensor:
-    return x.then(Activate(Activation.GELU))
+    return x.then(steps.Activate(Activation.GELU))
 
 
 def relu(x: Tensor) -> Tensor:
-    return x.then(Activate(Activation.RELU))
+    return x.then(steps.Activate(Activation.RELU))
 
 
 def silu(x: Tensor) -> Tensor:
-    return x.then(Activate(Activation.SILU))
+    return x.then(steps.Activate(Activation.SILU))
 
 
 def tanh(x: Tensor) -> Tensor:
-    return x.then(Activate(Activation.TANH))
+    return x.then(steps.Activate(Activation.TANH))
 
 
 def glu(x: Tensor) -> Tensor:
     """The first half of the columns times the sigmoid of the second."""
     value, gate = x.split(x.width // 2, x.width // 2)
-    return value * gate.then(Activate(Activation.SIGMOID))
+    return value * gate.then(steps.Activate(Activation.SIGMOID))
 
 
 def swiglu(x: Tensor) -> Tensor:
@@ -137,9 +140,9 @@ def layer_norm(x: Tensor, norm: Norm) -> Tensor:
 
 
 def rms_norm(x: Tensor, norm: Norm, groups: int = 1) -> Tensor:
-    """With `groups`, each head or other equal run of columns is normalised by itself."""
-    if x.width % groups:
-        raise ValueError(f"{x.width} columns do not make {groups} groups")
+    """RMSNorm of each row or, with `groups`, of each head or other equal run of columns."""
+    if not divides(groups, x.width):
+        raise ShapeError(f"{x.width} columns do not make {groups} groups")
     return _affine(x.then(steps.NormaliseRows(norm.epsilon, centred=False, groups=groups)), norm)
 
 
@@ -148,18 +151,18 @@ def group_norm(x: Tensor, norm: Norm, *, per_column: bool) -> Tensor:
     return _affine(x.then(steps.NormaliseSegments(norm.epsilon, per_column)), norm)
 
 
-def rope(x: Tensor, rotary: Rotary, places: CacheIndex | None = None) -> Tensor:
-    """Without `places`, positions count from the start of each segment."""
-    size, turned, _, halves = rotary
-    is_possible = turned == size if halves else 0 < turned <= size
-    if x.width % size or size % 2 or turned % 2 or not is_possible:
-        raise ValueError(f"cannot turn {turned} values in heads of {size}")
-    return x.then(steps.Rotate(rotary, places))
+def rope(x: Tensor, rotary: Rotary, index: CacheIndex | None = None) -> Tensor:
+    """Rotary positions: those of `index`, or else counted from the start of each segment."""
+    size, rotated, _, halves = rotary
+    is_possible = rotated == size if halves else 0 < rotated <= size
+    if not divides(size, x.width) or size % 2 or rotated % 2 or not is_possible:
+        raise ShapeError(f"cannot rotate {rotated} values in heads of {size}")
+    return x.then(steps.Rotate(rotary, index))
 
 
 @dataclass(frozen=True)
 class Relative:
-    """Adds `queries[i] . keys[j - i + origin]` to the score of query `i` and key `j`.
+    """Relative positions: `queries[i] . keys[j - i + origin]` adds to the score of `i` for `j`.
 
     The index is clipped to the rows of `keys`, which are one head wide, or as wide as the queries.
     """
@@ -170,8 +173,9 @@ class Relative:
 
 
 def _check_heads(queries: Tensor, key_width: int, head_size: int) -> None:
-    if head_size > WIDEST_HEAD or key_width % head_size or queries.width % key_width:
-        raise ValueError(f"heads of {head_size} do not fit {queries.width} and {key_width} columns")
+    are_whole = divides(head_size, key_width) and divides(key_width, queries.width)
+    if head_size > WIDEST_HEAD or not are_whole:
+        raise ShapeError(f"heads of {head_size} do not fit {queries.width} and {key_width} columns")
 
 
 def attention(
@@ -192,44 +196,39 @@ def attention(
     """
     _check_heads(queries, keys.width, head_size)
     if (keys.segments, keys.width) != (values.segments, values.width):
-        raise ValueError("keys and values differ in shape")
-    if len(queries.segments) != len(keys.segments) or (
-        causal and queries.segments != keys.segments
-    ):
-        raise ValueError("queries and keys differ in their segments")
-    step = steps.Attend(
-        head_size, scale or head_size**-0.5, relative.origin if relative else None, causal, coarse
-    )
+        raise ShapeError("keys and values differ in shape")
+    are_paired = len(queries.segments) == len(keys.segments)
+    if not are_paired or (causal and queries.segments != keys.segments):
+        raise ShapeError("queries and keys differ in their segments")
+    origin = relative.origin if relative else None
+    step = steps.Attend(head_size, scale or head_size**-0.5, origin, causal, coarse)
     if relative is None:
         return queries.then(step, keys, values)
     if (relative.queries.segments, relative.queries.width) != (queries.segments, queries.width):
-        raise ValueError("relative queries differ in shape from the queries")
+        raise ShapeError("relative queries differ in shape from the queries")
     if relative.keys.width not in (head_size, queries.width):
-        raise ValueError(f"relative keys of {relative.keys.width} do not fit the heads")
+        raise ShapeError(f"relative keys of {relative.keys.width} do not fit the heads")
     return queries.then(step, keys, values, relative.keys, relative.queries)
 
 
-def _check_places(x: Tensor, memory: KVCache, places: CacheIndex) -> None:
-    if places.extent > memory.rows or x.rows > min(
-        map(len, (places.streams, places.positions, places.writes))
-    ):
-        raise ValueError(f"the places do not fit {x.rows} rows and a cache of {memory.rows}")
+def _check_index(x: Tensor, cache: KVCache, index: CacheIndex) -> None:
+    indexed_rows = min(map(len, (index.streams, index.positions, index.writes)))
+    if index.extent > cache.rows or x.rows > indexed_rows:
+        raise ValueError(f"the index does not fit {x.rows} rows and a cache of {cache.rows}")
 
 
-def cache_write(keys: Tensor, values: Tensor, memory: KVCache, places: CacheIndex) -> Tensor:
-    """Write to a cache. Pass the result to `recall`, or return it among a graph's outputs."""
-    _check_places(keys, memory, places)
-    if {(x.rows, x.width) for x in (keys, values)} != {
-        (keys.rows, memory.heads * memory.head_size)
-    }:
-        raise ValueError("keys and values do not fit the cache")
-    return Tensor(steps.Remember(memory, places), (keys, values), (1,), 1)
+def cache_write(keys: Tensor, values: Tensor, cache: KVCache, index: CacheIndex) -> Tensor:
+    """Write to a cache. Pass the result to `cached_attention`, or return it as an output."""
+    _check_index(keys, cache, index)
+    if keys.rows != values.rows or not keys.width == values.width == cache.width:
+        raise ShapeError("keys and values do not fit the cache")
+    return Tensor(steps.CacheWrite(cache, index), (keys, values), (1,), 1)
 
 
 def cached_attention(
-    queries: Tensor, memory: KVCache, places: CacheIndex, *after: Tensor, scale: float | None = None
+    queries: Tensor, cache: KVCache, index: CacheIndex, *after: Tensor, scale: float | None = None
 ) -> Tensor:
     """Attention over what each row's stream has put in a cache."""
-    _check_heads(queries, memory.heads * memory.head_size, memory.head_size)
-    _check_places(queries, memory, places)
-    return queries.then(steps.Recall(memory, places, scale or memory.head_size**-0.5), *after)
+    _check_heads(queries, cache.width, cache.head_size)
+    _check_index(queries, cache, index)
+    return queries.then(steps.CachedAttention(cache, index, scale or cache.head_size**-0.5), *after)

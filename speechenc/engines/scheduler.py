@@ -23,7 +23,7 @@ def computing_nodes(nodes: Any) -> Iterator[Node]:
 
 
 def _ask_for_huge_pages(buffer: int) -> None:
-    """Where Linux has them, new memory then costs far fewer faults."""
+    """Back a buffer with huge pages where Linux has them, which costs far fewer faults."""
     if advice := getattr(mmap, "MADV_HUGEPAGE", None):
         start = ggml.ggml_backend_buffer_get_base(buffer)
         size = ggml.ggml_backend_buffer_get_size(buffer) + start % mmap.PAGESIZE
@@ -34,7 +34,7 @@ class Scheduler:
     def __init__(self, device: Device, threads: Mapping[str, int]) -> None:
         self._device, self._handle, self._capacity = device, None, 0
         self.backends: list[int] = []
-        """The device's, and last the CPU's."""
+        """The device's backend, and last the CPU's."""
         if not device.is_cpu:
             explain_aborts()
         for each in dict.fromkeys([device, find_device("cpu")]):
@@ -103,7 +103,7 @@ class Scheduler:
         return filter(self.falls_back, computing_nodes(nodes))
 
     def compute(self, nodes: Any, after_each: Callable[[Node], None] | None = None) -> int:
-        """Returns ggml's status. `after_each` is called when the device has finished a node."""
+        """Run a graph and return ggml's status. `after_each` is called with each finished node."""
 
         def watch(node: Node, is_asking: bool, _: object) -> bool:
             if is_asking:

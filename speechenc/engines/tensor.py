@@ -1,7 +1,7 @@
-"""Tensors: symbolic float32 rows, each remembering the step that makes it.
+"""Tensors: symbolic float32 rows, each with the step that makes it.
 
-A model's forward pass only records these steps. A form (`stock`, `tuned`) then turns them into a
-ggml graph, so the same model code serves every backend.
+A model's forward pass only records these steps. A lowering (`stock`, `tuned`) then turns them into
+a ggml graph, so the same model code serves every backend.
 """
 
 from __future__ import annotations
@@ -21,6 +21,10 @@ Segments = tuple[int, ...]
 
 PADDING = -1
 """In a table of row numbers, a row of zeros."""
+
+
+class ShapeError(ValueError):
+    """Shapes that do not fit each other in a forward pass, as contradictory settings give."""
 
 
 class Activation(Enum):
@@ -47,7 +51,7 @@ class Constant(Step):
 
 @dataclass
 class Product(Step):
-    """Rows times a matrix. With a `[rows, taps]` table, each row is first joined from those."""
+    """Rows times a matrix. With a `[rows, taps]` table, a `Lookup` makes those rows first."""
 
     matrix: Matrix
     table: Indices | None = None
@@ -103,14 +107,14 @@ class Activate(Step):
 
 @dataclass
 class Add(Step):
-    """Plus a second source or, if given, one value per column."""
+    """The source plus `operand`, a value per column, or else plus a second source."""
 
     operand: Floats | None = None
 
 
 @dataclass
 class Multiply(Step):
-    """Times a second source or, if given, a number or one value per column."""
+    """The source times `operand`, a number or a value per column, or else a second source."""
 
     operand: Floats | float | None = None
 
@@ -131,14 +135,14 @@ class NormaliseSegments(Step):
 
 @dataclass
 class Softmax(Step):
-    """Along each row."""
+    """The softmax of each row."""
 
 
 class Rotary(NamedTuple):
-    """Rotary positions: pairs among the first `turned` values of each head turn with position."""
+    """Rotary positions (RoPE), applied to pairs among the first `rotated` values of each head."""
 
     head_size: int
-    turned: int
+    rotated: int
     base: float
     halves: bool = False
     """Whether partners are half a head apart, rather than neighbours."""
@@ -147,12 +151,12 @@ class Rotary(NamedTuple):
 @dataclass
 class Rotate(Step):
     rotary: Rotary
-    places: CacheIndex | None
+    index: CacheIndex | None
 
 
 @dataclass
 class Attend(Step):
-    """Sources: queries, keys, values and, with an `origin`, relative keys and their queries."""
+    """Attention of queries, keys and values. An `origin` adds relative keys and their queries."""
 
     head_size: int
     scale: float
@@ -162,19 +166,19 @@ class Attend(Step):
 
 
 @dataclass
-class Remember(Step):
+class CacheWrite(Step):
     """Write keys and values to a cache. The result holds nothing, but can be waited for."""
 
-    memory: KVCache
-    places: CacheIndex
+    cache: KVCache
+    index: CacheIndex
 
 
 @dataclass
-class Recall(Step):
-    """Queries attend to a cache, after any `Remember` that is their second source."""
+class CachedAttention(Step):
+    """Queries attend to a cache, after any `CacheWrite` that is their second source."""
 
-    memory: KVCache
-    places: CacheIndex
+    cache: KVCache
+    index: CacheIndex
     scale: float
 
 
@@ -193,7 +197,7 @@ class Tensor:
 
     def __post_init__(self) -> None:
         if self.width < 1 or not self.segments or min(self.segments) < 1:
-            raise ValueError(f"an empty tensor: segments {self.segments}, width {self.width}")
+            raise ShapeError(f"an empty tensor: segments {self.segments}, width {self.width}")
 
     @property
     def rows(self) -> int:
@@ -201,31 +205,27 @@ class Tensor:
 
     @property
     def has_values(self) -> bool:
-        return not isinstance(self.step, Remember)
+        return not isinstance(self.step, CacheWrite)
 
     def then(self, step: Step, *others: Tensor) -> Tensor:
         """The result of a step that keeps the shape."""
         return Tensor(step, (self, *others), self.segments, self.width)
 
     def __add__(self, other: Tensor | Floats) -> Tensor:
-        self._check_operand(other)
-        return self.then(Add(), other) if isinstance(other, Tensor) else self.then(Add(other))
+        return self._elementwise(Add, other)
 
     def __mul__(self, other: Tensor | Floats | float) -> Tensor:
         if isinstance(other, int | float):
             return self.then(Multiply(float(other)))
-        self._check_operand(other)
-        if isinstance(other, Tensor):
-            return self.then(Multiply(), other)
-        return self.then(Multiply(other))
+        return self._elementwise(Multiply, other)
 
     def __rmul__(self, other: float) -> Tensor:
         return self * other
 
     def split(self, *widths: int) -> list[Tensor]:
-        """Cut into runs of columns."""
+        """The runs of columns that have these widths."""
         if sum(widths) != self.width:
-            raise ValueError(f"cannot split {self.width} columns into {widths}")
+            raise ShapeError(f"cannot split {self.width} columns into {widths}")
         starts = itertools.accumulate(widths, initial=0)
         return [
             Tensor(Columns(start), (self,), self.segments, width)
@@ -235,25 +235,32 @@ class Tensor:
     def regrouped(self, segments: Iterable[int]) -> Tensor:
         segments = tuple(segments)
         if sum(segments) != self.rows:
-            raise ValueError(f"cannot group {self.rows} rows as {segments}")
-        return (
-            self if segments == self.segments else Tensor(Regroup(), (self,), segments, self.width)
-        )
+            raise ShapeError(f"cannot group {self.rows} rows as {segments}")
+        if segments == self.segments:
+            return self
+        return Tensor(Regroup(), (self,), segments, self.width)
 
     def reshaped(self, width: int) -> Tensor:
-        if any(rows * self.width % width for rows in self.segments):
-            raise ValueError(f"segments {self.segments} of {self.width} make no rows of {width}")
+        if not all(divides(width, rows * self.width) for rows in self.segments):
+            raise ShapeError(f"segments {self.segments} of {self.width} make no rows of {width}")
         segments = tuple(rows * self.width // width for rows in self.segments)
         return Tensor(Reshape(), (self,), segments, width)
 
-    def _check_operand(self, other: Tensor | Floats) -> None:
+    def _elementwise(self, step: type[Add | Multiply], other: Tensor | Floats) -> Tensor:
         if isinstance(other, Tensor):
-            if (other.rows, other.width) != (self.rows, self.width):
-                raise ValueError(
-                    f"shapes differ: {self.rows} x {self.width} and {other.rows} x {other.width}"
-                )
-        elif other.shape != (self.width,) or other.dtype != "float32":
-            raise ValueError(f"{other.dtype} {other.shape} does not fit {self.width} columns")
+            shape, other_shape = (self.rows, self.width), (other.rows, other.width)
+            if shape != other_shape:
+                raise ShapeError(f"shapes differ: {shape} and {other_shape}")
+            return self.then(step(), other)
+        if other.dtype != "float32":
+            raise ValueError(f"an operand of {other.dtype}, not float32")
+        if other.shape != (self.width,):
+            raise ShapeError(f"an operand of shape {other.shape} does not fit {self.width} columns")
+        return self.then(step(other))
+
+
+def divides(part: int, whole: int) -> bool:
+    return part > 0 and whole % part == 0
 
 
 def ancestry(outputs: Iterable[Tensor]) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""Parameters as operations take them. How a device holds them is up to its form."""
+"""Parameters as operations take them. How a device holds them is up to its lowering."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.engines.storage import F32, Stored
 
-STRIP = 64
+STRIP = 64  # Columns of a `Table` that one task sums.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`[rows, width]` embeddings that are summed. Each form's layout is made on first use."""
+    """`[rows, width]` embeddings that are summed. Each layout of them is made on first use."""
 
     stored: Stored
 
@@ -67,7 +67,7 @@ class Table:
 
     @cached_property
     def strips(self) -> Floats:
-        """`[strips, rows, STRIP]`, the last one filled up with zeros."""
+        """The table as `[strips, rows, STRIP]`, the last strip padded with zeros."""
         rows, width = self.stored.shape
         values = self.stored.floats()
         if width % STRIP:

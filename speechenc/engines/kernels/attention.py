@@ -23,12 +23,10 @@ from speechenc.engines.kernels.packing import (
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
 from speechenc.engines.kernels.values import F32, I8, Index, Value, fold_each
 
-KEYS = 64
-"""Of one block."""
-QUERIES = 48
-"""Of one task: a whole number of tiles, and of vectors."""
+KEYS = 64  # The keys of one block.
+QUERIES = 48  # The queries of one task: a whole number of tiles, and of vectors.
 
-NEVER = -1e30  # A score that loses to any real one, and can still be subtracted.
+MASKED = -1e30  # A score that loses to any real one, and can still be subtracted.
 _EXP_DEGREES = {1: 3, 2: 4, 4: 5}  # By the bytes of a weight, and far finer than its rounding.
 
 
@@ -51,11 +49,11 @@ class Head:
 
 
 @cache
-def head_for(processor: InstructionSet, precision: Precision, size: int) -> Head:
-    """Scores keep 16 bits: at 8, the large ones of wav2vec2 lose a hundredth of its cosine."""
+def head_for(isa: InstructionSet, precision: Precision, size: int) -> Head:
+    """A head's layouts. Scores keep 16 bits: at 8, large ones can cost 1% of the cosine."""
     scoring = Precision.BITS_16 if precision is Precision.BITS_8 else precision
-    values = Layout(processor.mixing(precision), processor.panel, KEYS, padded=False)
-    return Head(size, layout_for(processor, scoring, size), values)
+    values = Layout(isa.value_arithmetic(precision), isa.panel, KEYS, padded=False)
+    return Head(size, layout_for(isa, scoring, size), values)
 
 
 class RelativeKeys(NamedTuple):
@@ -95,12 +93,12 @@ def pack_keys(
             continue
         for start in code.range(0, round_up(head.size, panel), code.lanes):
             target = block + head.keys_bytes + start // panel * head.values.weight_block_bytes
-            at = Lanes(column + start, code.first(head.size - start) if head.size % panel else None)
+            at = Lanes(
+                column + start, code.first_lanes(head.size - start) if head.size % panel else None
+            )
 
             def at_depth(key: Value) -> Value:
-                return (key < length).choose(
-                    at.load(values.row(first + key.at_most(length - 1))), 0.0
-                )
+                return (key < length).select(at.load(values.row(first + key.min(length - 1))), 0.0)
 
             store_weight_block(head.values, target, start % panel, at_depth)
 
@@ -111,7 +109,7 @@ class _Task:
     def __init__(self, code: Code, head: Head, count: Value) -> None:
         self.code, self.head, self.count = code, head, count
         self.rows = round_up(count, TILE_ROWS)
-        """Those past `count` repeat the last query."""
+        """`count` rounded up to whole tiles, by repeating the last query."""
         self.width = round_up(head.size, head.values.panel)
         self.scores = code.scratch(F32, KEYS, QUERIES)
         self.weights = code.scratch(I8, head.values.input_block_bytes, QUERIES)
@@ -122,7 +120,7 @@ class _Task:
             for column in range(0, self.width, code.lanes):
                 (self.mixed.row(row) + column).store(code.filled(0.0))
             self.totals.row(row).store(code.filled(0.0))
-            (self.peaks + row).store(code.value(NEVER, F32))
+            (self.peaks + row).store(code.value(MASKED, F32))
 
     def pack(self, queries: Pointer, scale: Value) -> Pointer:
         """Queries as input blocks, scaled so that their scores are powers of two."""
@@ -133,7 +131,7 @@ class _Task:
         parts = block_lanes(code, layout, 0, self.head.size)
         for first in code.range(0, self.count, TILE_ROWS):
             rows = [first + number for number in range(TILE_ROWS)]
-            sources = [queries.row(row.at_most(self.count - 1)) for row in rows]
+            sources = [queries.row(row.min(self.count - 1)) for row in rows]
             values = [[at.load(source) for at in parts] for source in sources]
             store_input_blocks(layout, list(map(packed.row, rows)), values, gain=scale * LOG2_E)
         return packed
@@ -161,11 +159,11 @@ class _Task:
     def add_relative(
         self, relative: RelativeKeys, queries: Pointer, table: Pointer, distance: Value, keys: Value
     ) -> None:
-        """`distance` is from the first query to the first key of the block."""
+        """Add relative scores. `distance` is from the first query to the block's first key."""
         code, layout, lanes = self.code, self.head.keys, self.code.lanes
         last = relative.rows - 1
-        lowest = (distance + relative.origin - (self.count - 1)).at_least(0).at_most(last)
-        highest = (distance + relative.origin + keys - 1).at_least(0).at_most(last)
+        lowest = (distance + relative.origin - (self.count - 1)).max(0).min(last)
+        highest = (distance + relative.origin + keys - 1).max(0).min(last)
         start = lowest // layout.panel * layout.panel
         # A vector of margin on each side lets a load straddle the ends of the table.
         width = round_up(KEYS + QUERIES, layout.panel) + layout.panel + 2 * lanes
@@ -177,26 +175,28 @@ class _Task:
             source = products.row(row)
             for key in code.range(0, keys, lanes):
                 index = distance + relative.origin + key - row - start
-                found = (source + index.at_least(-lanes).at_most(high)).load(lanes)
-                found = code.first(low - index).choose(source[low], found)
-                found = code.first(high - index).choose(found, source[high])
+                found = (source + index.max(-lanes).min(high)).load(lanes)
+                found = code.first_lanes(low - index).select(source[low], found)
+                found = code.first_lanes(high - index).select(found, source[high])
                 target = self.scores.row(row) + key
                 target.store(target.load(lanes) + found)
 
-    def hide(self, keys: Value, diagonal: Value | None) -> None:
+    def mask(self, keys: Value, diagonal: Value | None) -> None:
         """Mask the block past its keys and, if causal, past `diagonal` for the first query."""
         code, lanes = self.code, self.code.lanes
 
         def visible(row: Index) -> Value:
-            return keys if diagonal is None else (diagonal + row + 1).at_least(0).at_most(keys)
+            return keys if diagonal is None else (diagonal + row + 1).max(0).min(keys)
 
         with code.when(visible(0) < KEYS):
             for row in code.range(0, self.rows):
                 for key in code.range(visible(row) // lanes * lanes, KEYS, lanes):
                     target = self.scores.row(row) + key
-                    target.store(code.first(visible(row) - key).choose(target.load(lanes), NEVER))
+                    target.store(
+                        code.first_lanes(visible(row) - key).select(target.load(lanes), MASKED)
+                    )
 
-    def weigh(self) -> None:
+    def softmax(self) -> None:
         """Turn the block's scores into weights, and rescale what earlier blocks gave."""
         code, lanes, layout = self.code, self.code.lanes, self.head.values
         size = layout.arithmetic.input_bytes
@@ -207,9 +207,9 @@ class _Task:
         # Weights are relative to their own block's peak, so they use all of an integer's range.
         block_peaks, gains, decays = (code.scratch(F32, QUERIES) for _ in range(3))
         for first in code.range(0, self.rows, lanes):
-            highest = [reduce(Value.at_least, scores(first + lane)) for lane in range(lanes)]
-            old, new = (self.peaks + first).load(lanes), fold_each(highest, Value.at_least)
-            peak = new.at_least(old)
+            highest = [reduce(Value.max, scores(first + lane)) for lane in range(lanes)]
+            old, new = (self.peaks + first).load(lanes), fold_each(highest, Value.max)
+            peak = new.max(old)
             (block_peaks + first).store(new)
             (self.peaks + first).store(peak)
             (gains + first).store(exp2(new - peak))
@@ -230,7 +230,7 @@ class _Task:
 
     def write(self, out: Pointer) -> None:
         for row in self.code.range(0, self.count):
-            inverse = 1.0 / self.totals.row(row).load(self.code.lanes).sum()
+            inverse = 1.0 / self.totals.row(row).load(self.code.lanes).reduce_sum()
             for at in self.code.vectors(0, self.head.size):
                 at.store(out.row(row), at.load(self.mixed.row(row)) * inverse)
 
@@ -245,12 +245,12 @@ def attend(
     ranges: Pointer,
     count: Value,
     heads: Value,
-    sharing: Value,
+    group_size: Value,
     scale: Value,
     causal: bool,
     head: Head,
 ) -> None:
-    """`sharing` query heads use each key head.
+    """Attention over packed keys and values, whose heads each serve `group_size` query heads.
 
     `ranges` is `[count, 5]`: the first query row, their number, its position in its segment, and
     the segment's first block of keys and number of keys.
@@ -265,14 +265,14 @@ def attend(
         if relative is not None:
             for_distances = task.pack(relative.queries.row(first) + column, scale)
         for key in code.range(0, position + rows if causal else keys, KEYS):
-            length = (keys - key).at_most(KEYS)
-            panels = packed.row(index // sharing) + (block + key // KEYS) * head.block_bytes
+            length = (keys - key).min(KEYS)
+            panels = packed.row(index // group_size) + (block + key // KEYS) * head.block_bytes
             task.multiply(head.keys, ours, panels, length, task.scores)
             if relative is not None:
                 table = relative.packed.row(index)
                 task.add_relative(relative, for_distances, table, key - position, length)
-            task.hide(length, position - key if causal else None)
-            task.weigh()
+            task.mask(length, position - key if causal else None)
+            task.softmax()
             task.multiply(
                 head.values, task.weights, panels + head.keys_bytes, head.size, task.mixed, length
             )

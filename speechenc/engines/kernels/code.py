@@ -1,4 +1,4 @@
-"""A small vocabulary over llvmlite in which kernels read as loops.
+"""A thin layer over llvmlite in which kernels read as loops.
 
 Calling a kernel function does not compute anything: it writes the instructions that will. A `for`
 over `Code.range` is a loop at run time, and a `for` over Python's `range` is unrolled.
@@ -56,13 +56,13 @@ class Pointer:
         return self.row(number).unless(number < 0, padding)
 
     def unless(self, condition: Value, other: Pointer) -> Pointer:
-        return Pointer(condition.choose(other.address, self.address), self.element, self.stride)
+        return Pointer(condition.select(other.address, self.address), self.element, self.stride)
 
     def of(self, element: Type) -> Pointer:
         return Pointer(self.address, element, self.stride)
 
     def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
-        """Lanes outside the mask are not touched, and read as zero."""
+        """A scalar, or a vector of `lanes`. Lanes outside the mask are not read, and are zero."""
         code = self.address.code
         kind = ir.VectorType(self.element, lanes) if lanes else self.element
         if mask is None:
@@ -87,9 +87,8 @@ class Pointer:
         """Ask for that many elements from here on to be brought into the cache."""
         code, line = self.address.code, CACHE_LINE * 8 // bits(self.element)
         read, nearest, data = (code.value(flag, I32) for flag in (0, 3, 1))
-        for offset in (
-            range(0, count, line) if isinstance(count, int) else code.range(0, count, line)
-        ):
+        offsets = range(0, count, line) if isinstance(count, int) else code.range(0, count, line)
+        for offset in offsets:
             address = (self + offset).address
             code.call("llvm.prefetch.p0", ir.VoidType(), address, read, nearest, data)
 
@@ -107,8 +106,8 @@ class Lanes:
     def store(self, row: Pointer, value: Value) -> None:
         (row + self.column).store(value, self.mask)
 
-    def only(self, value: Value, elsewhere: float = 0.0) -> Value:
-        return value if self.mask is None else self.mask.choose(value, elsewhere)
+    def masked(self, value: Value, elsewhere: float = 0.0) -> Value:
+        return value if self.mask is None else self.mask.select(value, elsewhere)
 
 
 class Variable:
@@ -131,9 +130,9 @@ class Variable:
 class Code:
     """The function being written."""
 
-    def __init__(self, builder: Any, processor: InstructionSet, counter: Any, threads: Any) -> None:
+    def __init__(self, builder: Any, isa: InstructionSet, counter: Any, threads: Any) -> None:
         self.builder = builder
-        self.lanes = processor.lanes
+        self.lanes = isa.lanes
         self._counter = counter
         self.threads = Value(self, threads).to(I64)
 
@@ -143,7 +142,7 @@ class Code:
         return Value(self, element(float(number) if element in FLOAT_BITS else number))
 
     def filled(self, number: float, element: Type = F32) -> Value:
-        return self.value(number, element).spread(self.lanes)
+        return self.value(number, element).splat(self.lanes)
 
     def lane_numbers(self) -> Value:
         return Value(self, ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes))))
@@ -156,7 +155,7 @@ class Code:
         return Value(self, self.builder.call(function, raw))
 
     def scratch(self, element: Type, width: int, rows: int = 1) -> Pointer:
-        """KVCache on this thread's stack."""
+        """`[rows, width]` elements on this thread's stack."""
         with self.builder.goto_entry_block():
             slot = self.builder.alloca(ir.ArrayType(element, rows * width))
         slot.align, slot.type = 64, ADDRESS
@@ -196,7 +195,7 @@ class Code:
         with self.when(task.value.equals(self.threads + count - 1)):
             self.builder.store(I64(0), self._counter)
 
-    def first(self, count: Index) -> Value:
+    def first_lanes(self, count: Index) -> Value:
         """A mask of the first `count` lanes."""
         return self.lane_numbers() < self.value(count).to(I32)
 
@@ -206,4 +205,4 @@ class Code:
         for column in self.range(start, stop - rest, self.lanes):
             yield Lanes(column)
         with self.when(rest > 0):
-            yield Lanes(stop - rest, self.first(rest))
+            yield Lanes(stop - rest, self.first_lanes(rest))

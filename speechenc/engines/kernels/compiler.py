@@ -37,7 +37,7 @@ class Rows:
     """Rows in a graph node, whose address is only known when the graph runs."""
 
     node: Node | None
-    """`None` for the output of the node being made."""
+    """The node that holds them, or `None` for the one being made."""
     stride: int
     element: str = "f"
     offset: int = 0
@@ -46,7 +46,7 @@ class Rows:
 def _encode(
     arguments: Iterable[Any], words: list[int], sources: list[Node]
 ) -> tuple[Hashable, ...]:
-    """Append their words and nodes, and return what the compiler must know about each.
+    """Append the arguments' words and nodes, and return their compile-time signature.
 
     This runs for every node of every new graph, so it is written for speed.
     """
@@ -78,15 +78,13 @@ def _encode(
 class Call:
     """A compiled kernel with its arguments, laid out as words for ggml's `userdata`."""
 
-    def __init__(
-        self, processor: InstructionSet, kernel: Kernel, arguments: dict[str, object]
-    ) -> None:
+    def __init__(self, isa: InstructionSet, kernel: Kernel, arguments: dict[str, object]) -> None:
         self.name = kernel.__name__
         self.sources: list[Node] = []
         self._arguments = arguments  # The words point into its arrays.
         words = [0] * _HEADER_WORDS
         kinds = _encode(arguments.values(), words, self.sources)
-        self.function = _compiled(processor, kernel, (tuple(arguments), kinds))
+        self.function = _compiled(isa, kernel, (tuple(arguments), kinds))
         self._words = array("q", words)
         self.userdata = self._words.buffer_info()[0]
 
@@ -117,7 +115,7 @@ def _decode(signature: Any, words: Iterator[Pointer], output: Pointer) -> object
     return tuple(items) if kind is tuple else kind(*items)
 
 
-def _write(processor: InstructionSet, kernel: Kernel, signature: Any, name: str) -> str:
+def _write(isa: InstructionSet, kernel: Kernel, signature: Any, name: str) -> str:
     module = ir.Module()
     function = ir.Function(
         module, ir.FunctionType(ir.VoidType(), [ADDRESS, I32, I32, ADDRESS]), name
@@ -128,27 +126,26 @@ def _write(processor: InstructionSet, kernel: Kernel, signature: Any, name: str)
     body = function.append_basic_block()
     builder.branch(body)  # The entry block is kept for `Code.scratch`.
     builder.position_at_end(body)
-    code = Code(builder, processor, userdata, threads)
+    code = Code(builder, isa, userdata, threads)
     first = Pointer(Value(code, userdata), I64) + _HEADER_WORDS
     words = (first + index for index in range(2**31))
     output = Pointer(Value(code, node), I8)
-    kernel(
-        code, **{key: _decode(item, words, output) for key, item in zip(*signature, strict=True)}
-    )
+    arguments = {key: _decode(item, words, output) for key, item in zip(*signature, strict=True)}
+    kernel(code, **arguments)
     builder.ret_void()
     return str(module)
 
 
-def _machine(processor: InstructionSet) -> Any:
+def _machine(isa: InstructionSet) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
     # The default code model for a JIT lets constants lie gigabytes from their code, as they may.
-    return target.create_target_machine(features=processor.llvm_features, opt=2, jit=True)
+    return target.create_target_machine(features=isa.llvm_features, opt=2, jit=True)
 
 
-def _object_code(processor: InstructionSet, source: str) -> bytes:
-    machine, module = _machine(processor), binding.parse_assembly(source)
+def _object_code(isa: InstructionSet, source: str) -> bytes:
+    machine, module = _machine(isa), binding.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = binding.create_pipeline_tuning_options(speed_level=2)
@@ -160,32 +157,31 @@ def _object_code(processor: InstructionSet, source: str) -> bytes:
 
 @cache
 def version() -> str:
-    """Changes with anything that could change the machine code or the layouts."""
-    engines = Path(__file__).parents[1]
-    paths = [*engines.glob("kernels/*.py"), *engines.glob("tuned/*.py")]
-    sources = [path.read_bytes() for path in sorted(paths)]
-    return digest(llvmlite.__version__, binding.get_process_triple(), ggml.__version__, sources)
+    """A digest of what shapes machine code and panels: all of `engines`, and its libraries."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    libraries = [library.__version__ for library in (llvmlite, ggml, np)]  # NumPy fits `exp2`.
+    return digest(binding.get_process_triple(), libraries, sources)
 
 
 @cache
-def _linker(processor: InstructionSet) -> Any:
-    """Holds the code for as long as the process lives."""
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(processor))
+def _linker(isa: InstructionSet) -> Any:
+    """The JIT that holds an instruction set's kernels for as long as the process lives."""
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(isa))
 
 
 _linking = threading.Lock()
 
 
 @cache
-def _compiled(processor: InstructionSet, kernel: Kernel, signature: Hashable) -> Any:
-    name = f"{kernel.__name__}_{digest(processor.name, signature)}"
+def _compiled(isa: InstructionSet, kernel: Kernel, signature: Hashable) -> Any:
+    name = f"{kernel.__name__}_{digest(kernel.__module__, isa.name, signature)}"
 
     def compile_to(path: Path) -> None:
-        path.write_bytes(_object_code(processor, _write(processor, kernel, signature, name)))
+        path.write_bytes(_object_code(isa, _write(isa, kernel, signature, name)))
 
     path = cached(cache_folder() / "kernels" / version() / f"{name}.o", compile_to)
     with _linking:
-        linker = _linker(processor)
+        linker = _linker(isa)
         # Another engine's thread may have come first, and LLVM aborts on a second copy.
         if not linker.get_function_address(name):
             linker.add_object_file(binding.ObjectFileRef.from_data(path.read_bytes()))

@@ -17,18 +17,18 @@ from speechenc.engines.kernels.values import Index, Value
 from speechenc.engines.tensor import Activation
 
 Compute = Callable[[Value, Lanes], Value]
-"""Gives a vector of results, from its row and its place in that row."""
+"""A function from a row, and some lanes of it, to a vector of results."""
 
 _VECTORS_TOGETHER = 8
 
 
-class Effect(Enum):
-    """The operand of these is a number, or rows; rows with a stride of zero are all the same."""
+class PostOp(Enum):
+    """An elementwise step fused into a kernel, with a number or rows (stride 0: one row)."""
 
     ADD = auto()
     MULTIPLY = auto()
     STANDARDISE = auto()
-    """Its operand has two rows per segment: the means, and the inverse deviations."""
+    """Subtract and scale, by two rows per segment: the means, and the inverse deviations."""
 
 
 class Target(Enum):
@@ -54,7 +54,7 @@ class Epilogue(NamedTuple):
     """`[count, 3]`: first row, stop, segment."""
     range_count: Value
     width: Value
-    effects: tuple[tuple[Effect | Activation, Any], ...]
+    post_ops: tuple[tuple[PostOp | Activation, Any], ...]
     target: Target | Layout
 
     def row_range(self, number: Value) -> RowRange:
@@ -69,18 +69,18 @@ class Epilogue(NamedTuple):
                 yield rows, row
 
     def _finished(self, value: Value, rows: RowRange, row: Value, at: Lanes) -> Value:
-        for effect, operand in self.effects:
-            if isinstance(effect, Activation):
-                value = activate(value, effect)
-            elif effect is Effect.STANDARDISE:
+        for post_op, operand in self.post_ops:
+            if isinstance(post_op, Activation):
+                value = activate(value, post_op)
+            elif post_op is PostOp.STANDARDISE:
                 mean, inverse = (at.load(operand.row(2 * rows.segment + n)) for n in range(2))
                 value = (value - mean) * inverse
             else:
                 other = at.load(operand.row(row)) if isinstance(operand, Pointer) else operand
-                value = value + other if effect is Effect.ADD else value * other
+                value = value + other if post_op is PostOp.ADD else value * other
         return value
 
-    def _place(self, row: Pointer, column: Value) -> Pointer:
+    def _address(self, row: Pointer, column: Value) -> Pointer:
         target = self.target
         if isinstance(target, Layout):
             return row + column // target.block * target.input_block_bytes
@@ -89,11 +89,11 @@ class Epilogue(NamedTuple):
     def prefetch(self, out: Pointer, row: Value, column: Value, count: int) -> None:
         """Ask early for the memory that `write` will touch in those columns."""
         if isinstance(self.target, Layout):
-            self._place(out.row(row), column).prefetch(count * self.target.arithmetic.input_bytes)
+            self._address(out.row(row), column).prefetch(count * self.target.arithmetic.input_bytes)
         elif self.target is Target.FLOATS:
-            self._place(out.row(row), column).prefetch(count)
-        for effect, operand in self.effects[-1:]:  # A residual comes last.
-            if effect is Effect.ADD:
+            self._address(out.row(row), column).prefetch(count)
+        for post_op, operand in self.post_ops[-1:]:  # A residual comes last.
+            if post_op is PostOp.ADD:
                 (operand.row(row) + column).prefetch(count)
 
     def _write_blocks(
@@ -101,23 +101,23 @@ class Epilogue(NamedTuple):
         out: Pointer,
         rows: RowRange,
         compute: Compute,
-        places: Sequence[tuple[Value, Value]],
+        starts: Sequence[tuple[Value, Value]],
         stop: Index,
     ) -> None:
-        """The blocks that begin at those rows and columns.
+        """Finish and store the blocks that begin at those rows and columns.
 
-        One at a time, they would leave the processor waiting for each one's scale.
+        One at a time, they would leave the CPU waiting for each one's scale.
         """
         code, layout = out.address.code, self.target
         assert isinstance(layout, Layout)
         values = [
             [
-                at.only(self._finished(compute(row, at), rows, row, at))
+                at.masked(self._finished(compute(row, at), rows, row, at))
                 for at in block_lanes(code, layout, column, stop)
             ]
-            for row, column in places
+            for row, column in starts
         ]
-        blocks = [self._place(out.row(row), column) for row, column in places]
+        blocks = [self._address(out.row(row), column) for row, column in starts]
         store_input_blocks(layout, blocks, values)
 
     def write(
@@ -132,13 +132,12 @@ class Epilogue(NamedTuple):
         code, target = row.code, self.target
         start, stop = columns or (0, self.width)
         if isinstance(target, Layout):
-            if (
-                step := _VECTORS_TOGETHER * code.lanes // target.block * target.block
-            ) > target.block:
+            if (blocks_together := _VECTORS_TOGETHER * code.lanes // target.block) > 1:
+                step = blocks_together * target.block
                 rest = stop - (code.value(stop) - start) % step
                 for first in code.range(start, rest, step):
-                    places = [(row, first + offset) for offset in range(0, step, target.block)]
-                    self._write_blocks(out, rows, compute, places, stop)
+                    starts = [(row, first + offset) for offset in range(0, step, target.block)]
+                    self._write_blocks(out, rows, compute, starts, stop)
                 start = rest
             for column in code.range(start, stop, target.block):
                 self._write_blocks(out, rows, compute, [(row, column)], stop)
@@ -150,7 +149,7 @@ class Epilogue(NamedTuple):
                 continue
             for power, term in enumerate((value, value * value)):
                 total = out.row(2 * rows.number + power)
-                at.store(total, (row > rows.first).choose(at.load(total), 0.0) + term)
+                at.store(total, (row > rows.first).select(at.load(total), 0.0) + term)
 
     def write_tile(
         self,

@@ -12,7 +12,7 @@ from speechenc.engines.tensor import Activation
 LOG2_E = math.log2(math.e)
 
 ROUNDER = 1.5 * 2**23
-"""Adding this to a small float rounds it, and leaves the integer in the low bits of the sum."""
+"""A constant that, added to a small float, leaves it as a rounded integer in the low bits."""
 
 # Abramowitz and Stegun 7.1.28: erfc(x) is this polynomial to the power of -16, within 3e-7.
 _ERFC = (1, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
@@ -30,11 +30,11 @@ def exp2(x: Value, degree: int = 5) -> Value:
 
     A `degree` of 4 is accurate to 4e-6, and 3 to 1e-4.
     """
-    x = x.at_least(-60.0)
+    x = x.max(-60.0)
     rounded = x + ROUNDER
     fit = polynomial.Chebyshev.interpolate(exact_exp2, degree, (-0.5, 0.5))
     fraction = _horner(x - (rounded - ROUNDER), list(fit.convert(kind=polynomial.Polynomial).coef))
-    return (fraction.bits_as(I32) + (rounded.bits_as(I32) << 23)).bits_as(F32)
+    return (fraction.bitcast(I32) + (rounded.bitcast(I32) << 23)).bitcast(F32)
 
 
 def _gelu(x: Value) -> Value:
@@ -42,17 +42,17 @@ def _gelu(x: Value) -> Value:
     root = _horner(size, [term / math.sqrt(2) ** power for power, term in enumerate(_ERFC)])
     for _ in range(4):
         root = root * root
-    return (size / root).fma(-0.5, x.at_least(0.0))
+    return (size / root).fma(-0.5, x.max(0.0))
 
 
 def _one_plus_exp(x: Value, factor: float) -> Value:
-    return exp2((x * (factor * LOG2_E)).at_most(60.0)) + 1.0
+    return exp2((x * (factor * LOG2_E)).min(60.0)) + 1.0
 
 
 def _tanh(x: Value) -> Value:
     # Near zero the closed form cancels, and a norm that follows would magnify what is left.
     series = x * _horner(x * x, (1, -1 / 3, 2 / 15, -17 / 315))
-    return (abs(x) < 0.2).choose(series, 1.0 - 2.0 / _one_plus_exp(x, 2))
+    return (abs(x) < 0.2).select(series, 1.0 - 2.0 / _one_plus_exp(x, 2))
 
 
 def activate(x: Value, function: Activation) -> Value:
@@ -60,7 +60,7 @@ def activate(x: Value, function: Activation) -> Value:
         case Activation.GELU:
             return _gelu(x)
         case Activation.RELU:
-            return x.at_least(0.0)
+            return x.max(0.0)
         case Activation.SIGMOID:
             return 1.0 / _one_plus_exp(x, -1)
         case Activation.SILU:

@@ -32,10 +32,10 @@ class Arithmetic:
     instruction: str = "fma"
     accumulates: bool = True
     weight_offset: int = 0
-    """Added to weights for an instruction that wants them unsigned."""
+    """What is added to weights for an instruction that wants them unsigned."""
     unsigned_inputs: bool = False
-    """For inputs that are never negative: they take that side, and gain a bit."""
-    nibbles: bool = False
+    """Whether inputs, being never negative, take the unsigned side and gain a bit."""
+    is_4_bit: bool = False
     """Whether a byte holds two weights from 0 to 15."""
 
     @property
@@ -70,11 +70,11 @@ class InstructionSet:
         if precision is Precision.FLOAT:
             return _FLOAT
         if precision is Precision.BITS_4:
-            return replace(self.bits_8, weight_offset=0, nibbles=True)
+            return replace(self.bits_8, weight_offset=0, is_4_bit=True)
         return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
 
-    def mixing(self, precision: Precision) -> Arithmetic:
-        """For attention's weights times its values. A signed byte is too coarse for the weights."""
+    def value_arithmetic(self, precision: Precision) -> Arithmetic:
+        """How attention's weights meet its values. A signed byte is too coarse for the weights."""
         if precision is not Precision.BITS_8:
             return self.arithmetic(precision)
         if self.bits_8.weight_offset:
@@ -89,7 +89,7 @@ class InstructionSet:
 
 
 def _widened(arithmetic: Arithmetic) -> Arithmetic:
-    """8-bit weights for a processor that cannot multiply bytes without saturating."""
+    """The same with 8-bit weights, for a CPU that cannot multiply bytes without saturating."""
     return replace(arithmetic, weight_bytes=1, longest_block=32)
 
 
@@ -121,24 +121,24 @@ _ARM = (
 
 
 @cache
-def usable_processors() -> list[InstructionSet]:
+def usable_instruction_sets() -> list[InstructionSet]:
     """The instruction sets that this machine has, fastest first."""
     machine = platform.machine().lower()
     if machine in ("x86_64", "amd64"):
         present = binding.get_host_cpu_features()
         return [each for each in _X86 if all(map(present.get, each.features))]
     if machine in ("aarch64", "arm64"):
-        # LLVM reports too few of Arm's features, but ggml was compiled for this very processor.
+        # LLVM reports too few of Arm's features, but ggml was compiled for this very CPU.
         return list(_ARM if ggml.ggml_cpu_has_dotprod() else _ARM[1:])
     return []
 
 
-def find_processor(name: str | None) -> InstructionSet | None:
-    usable = usable_processors()
+def find_instruction_set(name: str | None) -> InstructionSet | None:
+    usable = usable_instruction_sets()
     if not name:
         return usable[0] if usable else None
-    for processor in usable:
-        if processor.name == name:
-            return processor
+    for isa in usable:
+        if isa.name == name:
+            return isa
     names = ", ".join([*(each.name for each in usable), "stock"])
     raise DeviceError(f"no kernels named {name!r} for this processor; choose from: {names}")

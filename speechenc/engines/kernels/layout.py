@@ -19,7 +19,6 @@ from speechenc.engines.kernels.values import Value
 BLOCK_MULTIPLE = 8
 MIDDLE_LEVEL = 8
 
-
 Count = TypeVar("Count", int, Value)
 
 
@@ -33,7 +32,7 @@ def round_up(count: Count, size: int) -> Count:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Fixed when a kernel is compiled."""
+    """The sizes of a product's blocks and panels, which are fixed when a kernel is compiled."""
 
     arithmetic: Arithmetic
     panel: int
@@ -51,9 +50,8 @@ class Layout:
 
     @property
     def weight_values_bytes(self) -> int:
-        return (
-            self.panel * self.block * self.arithmetic.weight_bytes // (1 + self.arithmetic.nibbles)
-        )
+        size = self.panel * self.block * self.arithmetic.weight_bytes
+        return size // 2 if self.arithmetic.is_4_bit else size
 
     @property
     def weight_block_bytes(self) -> int:
@@ -68,10 +66,10 @@ _layout, _arithmetic = cache(Layout), cache(InstructionSet.arithmetic)
 
 
 @cache
-def layout_for(processor: InstructionSet, precision: Precision, width: int) -> Layout:
+def layout_for(isa: InstructionSet, precision: Precision, width: int) -> Layout:
     """The blocks that cover `width` values with the least padding."""
-    arithmetic = _arithmetic(processor, precision)
+    arithmetic = _arithmetic(isa, precision)
     block = arithmetic.longest_block
     if precision in (Precision.FLOAT, Precision.BITS_16):  # Quantised files keep their own blocks.
         block = round_up(divide_up(width, divide_up(width, block)), BLOCK_MULTIPLE)
-    return _layout(arithmetic, processor.panel, block, width % block != 0)
+    return _layout(arithmetic, isa.panel, block, width % block != 0)

@@ -1,7 +1,8 @@
 """Kernels: rounding each column to a level, and summing the table rows that the levels pick."""
 
 from speechenc.engines.kernels.code import Code, Pointer, Variable
-from speechenc.engines.kernels.values import F32, I32, I64, Value
+from speechenc.engines.kernels.rowwise import row_sum
+from speechenc.engines.kernels.values import I32, I64, Value
 from speechenc.engines.weights import STRIP
 
 
@@ -13,7 +14,7 @@ def find_levels(
         for at in code.vectors(0, width):
             value, level = at.load(x.row(row)), Variable(code.filled(0, I32))
             for edge in code.range(0, count):
-                level.value += (value > (edges + edge).load()).choose(code.filled(1, I32), 0)
+                level.value += (value > (edges + edge).load()).select(code.filled(1, I32), 0)
             at.store(out.row(row), level.value)
 
 
@@ -29,15 +30,12 @@ def sum_levels(
     rows: Value,
     width: Value,
 ) -> None:
-    """A task is one strip of the table, which stays in the cache while all rows pick from it."""
+    """Sum the table rows that `levels` pick. A task is one strip, which stays in the cache."""
     offsets = range(0, STRIP, code.lanes)
     for strip in code.tasks(strip_count):
         for row in code.range(0, rows):
             # Zero, unless the row is not finite: that must show in the result.
-            start = Variable(code.filled(0.0, F32))
-            for at in code.vectors(0, width):
-                start.value += at.only(at.load(x.row(row)) * 0.0)
-            zero = start.value.sum().spread(code.lanes)
+            zero = row_sum(code, width, lambda at: at.load(x.row(row)) * 0.0).splat(code.lanes)
             totals = [Variable(zero) for _ in offsets]
             for column in code.range(0, width):
                 level = (levels.row(row) + column).load().to(I64)

@@ -21,12 +21,12 @@ _TINY = 1e-30  # Keeps a block of zeros from dividing by zero.
 
 
 def _magnitude(x: Value) -> Value:
-    """Compared as integers, magnitudes keep their order and a NaN wins, so it reaches the scale."""
-    return abs(x).bits_as(I32)
+    """The bits of `abs(x)`. As integers they keep their order, and a NaN wins the maximum."""
+    return abs(x).bitcast(I32)
 
 
 def rounded(x: Value, factor: Operand) -> Value:
-    return x.fma(factor, ROUNDER).bits_as(I32) - x.code.value(ROUNDER, F32).bits_as(I32)
+    return x.fma(factor, ROUNDER).bitcast(I32) - x.code.value(ROUNDER, F32).bitcast(I32)
 
 
 def block_lanes(code: Code, layout: Layout, start: Index, stop: Index) -> list[Lanes]:
@@ -35,9 +35,9 @@ def block_lanes(code: Code, layout: Layout, start: Index, stop: Index) -> list[L
     for offset in range(0, layout.block, code.lanes):
         column, left = code.value(start) + offset, layout.block - offset
         if layout.padded:
-            lanes.append(Lanes(column, code.first((stop - column).at_most(left))))
+            lanes.append(Lanes(column, code.first_lanes((stop - column).min(left))))
         else:
-            lanes.append(Lanes(column, code.first(left) if left < code.lanes else None))
+            lanes.append(Lanes(column, code.first_lanes(left) if left < code.lanes else None))
     return lanes
 
 
@@ -70,19 +70,19 @@ def store_input_blocks(
     if len(blocks) > code.lanes:  # Each needs a lane for its scale.
         store_input_blocks(layout, blocks[code.lanes :], values[code.lanes :], gain)
         blocks, values = blocks[: code.lanes], values[: code.lanes]
-    scales, seeds = code.value(gain, F32).spread(code.lanes), code.filled(0, I32)
+    scales, seeds = code.value(gain, F32).splat(code.lanes), code.filled(0, I32)
     if arithmetic.input_bytes < 4:
-        peaks = [reduce(Value.at_least, map(_magnitude, each)) for each in values]
-        largest = fold_each(peaks, Value.at_least).bits_as(F32)
+        peaks = [reduce(Value.max, map(_magnitude, each)) for each in values]
+        largest = fold_each(peaks, Value.max).bitcast(F32)
         factors = arithmetic.input_limit / (largest + _TINY)
         values = [[rounded(x, factors.lane(n)) for x in each] for n, each in enumerate(values)]
         scales = scales * (largest * (1 / arithmetic.input_limit))
-    if arithmetic.weight_offset or arithmetic.nibbles:
+    if arithmetic.weight_offset or arithmetic.is_4_bit:
         sums = fold_each([reduce(Value.__add__, each) for each in values], Value.__add__)
         seeds = (
-            sums.to(F32).bits_as(I32) if arithmetic.nibbles else sums * -arithmetic.weight_offset
+            sums.to(F32).bitcast(I32) if arithmetic.is_4_bit else sums * -arithmetic.weight_offset
         )
-    trailers = scales.bits_as(I32).zip(seeds)
+    trailers = scales.bitcast(I32).interleave(seeds)
     for number, (block, each) in enumerate(zip(blocks, values, strict=True)):
         store_input_values(layout, block, each)
         (block + layout.input_values_bytes).store(trailers.shuffle([2 * number, 2 * number + 1]))
@@ -98,17 +98,17 @@ def store_weight_block(
     if not is_float:
         largest = Variable(code.filled(0, I32))
         for depth in code.range(0, layout.block):
-            largest.value = largest.value.at_least(_magnitude(at_depth(depth)))
+            largest.value = largest.value.max(_magnitude(at_depth(depth)))
         limit = arithmetic.limit(arithmetic.weight_bytes)
-        scale = largest.value.bits_as(F32) * (1 / limit)
-        factor = limit / (largest.value.bits_as(F32) + _TINY)
+        scale = largest.value.bitcast(F32) * (1 / limit)
+        factor = limit / (largest.value.bitcast(F32) + _TINY)
     element = TYPE_OF_SIZE[arithmetic.weight_bytes]
     for depth in code.range(0, layout.block, per_lane):
         values = [at_depth(depth + offset) for offset in range(per_lane)]
         if not is_float:
             values = [(rounded(v, factor) + arithmetic.weight_offset).to(element) for v in values]
         while (half := len(values) // 2) > 0:
-            values = [a.zip(b) for a, b in zip(values[:half], values[half:], strict=True)]
+            values = [a.interleave(b) for a, b in zip(values[:half], values[half:], strict=True)]
         (block.of(element) + (depth * layout.panel + column * per_lane)).store(values[0])
     ((block + layout.weight_values_bytes).of(F32) + column).store(scale)
 
@@ -116,7 +116,7 @@ def store_weight_block(
 def _transposed(rows: list[Value]) -> list[Value]:
     size = len(rows)
     for _ in range(size.bit_length() - 1):
-        pairs = [rows[index].zip(rows[index + size // 2]) for index in range(size // 2)]
+        pairs = [rows[index].interleave(rows[index + size // 2]) for index in range(size // 2)]
         rows = [pair.shuffle(range(half, half + size)) for pair in pairs for half in (0, size)]
     return rows
 
@@ -128,9 +128,9 @@ def pack_rows_as_columns(
     staged = code.scratch(F32, code.lanes, layout.block + code.lanes)
     for column in code.range(0, layout.panel, code.lanes):
         for start in code.range(0, layout.block, code.lanes):
-            at = Lanes(start, code.first(code.value(depth).at_most(layout.block) - start))
+            at = Lanes(start, code.first_lanes(code.value(depth).min(layout.block) - start))
             # Columns past the last row repeat it; their results are never used.
-            numbers = [(column + lane).at_most(count - 1) for lane in range(code.lanes)]
+            numbers = [(column + lane).min(count - 1) for lane in range(code.lanes)]
             for offset, value in enumerate(_transposed([at.load(rows.row(n)) for n in numbers])):
                 staged.row(start + offset).store(value)
         store_weight_block(layout, block, column, lambda at: staged.row(at).load(code.lanes))

@@ -11,9 +11,9 @@ from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
 from speechenc.engines.kernels.values import F32, Value
 
 MOST_ROWS = 96
-"""Of one task. Its inputs stay in the second-level cache while the weights stream past."""
+"""The most rows of a task. They stay in the second-level cache while the weights stream past."""
 
-_CHUNK_BYTES = 20_000  # Of a panel, which stay in the first-level cache for all rows of a task.
+_CHUNK_BYTES = 20_000  # A chunk stays in the first-level cache for all rows of a task.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class _Chunk(NamedTuple):
 
     tap: Value
     first: Value
-    """Among the blocks of an input row."""
+    """The block of an input row that it begins at."""
     length: Value
     weights: Pointer
     following: Pointer
@@ -48,7 +48,7 @@ class _Task:
     layout: Layout
     tiling: Tiling
     input_row: Callable[[Value, Value], Pointer]
-    """Given a row and a tap."""
+    """The input that an output row reads at a tap."""
     sums: Pointer
     rows: RowRange
     start: Value
@@ -58,18 +58,21 @@ class _Task:
     def tiles(self) -> Value:
         return divide_up(self.rows.stop - self.rows.first, self.tiling.height)
 
+    def is_last_panel(self, column: Value) -> Value:
+        return column + self.layout.panel > self.count - 1
+
     def clear(self) -> None:
         code, tiling = self.code, self.tiling
         for index in code.range(0, self.tiles * tiling.height * tiling.span, code.lanes):
             (self.sums + index).store(code.filled(0.0))
 
     def multiply(self, chunk: _Chunk, column: Value, is_last: Value) -> None:
-        """Results leave tile by tile, while they are still in the nearest cache."""
+        """Add a chunk's products to `sums`. The last chunk writes each tile while it is cached."""
         code, rows, height = self.code, self.rows, self.tiling.height
         for tile in code.range(0, self.tiles):
             first = rows.first + tile * height
             # A tile that reaches past the last row repeats it.
-            numbers = [(first + number).at_most(rows.stop - 1) for number in range(height)]
+            numbers = [(first + number).min(rows.stop - 1) for number in range(height)]
             with code.when(is_last):
                 for number in numbers:
                     self.epilogue.prefetch(self.out, number, self.start + column, self.layout.panel)
@@ -80,7 +83,7 @@ class _Task:
     def _multiply_tile(
         self, chunk: _Chunk, tile: Value, numbers: list[Value], sums: Pointer
     ) -> None:
-        """Each tile also fetches its share of the following chunk."""
+        """Add one tile's products to `sums`, and prefetch its share of the following chunk."""
         code, layout, size = self.code, self.layout, self.layout.weight_block_bytes
         sources = [self.input_row(number, chunk.tap) for number in numbers]
         share = divide_up(code.value(size), self.tiles)
@@ -94,13 +97,13 @@ class _Task:
             multiply_block(code, layout, parts, chunk.weights + block * size, sums)
 
     def _write(self, numbers: list[Value], column: Value) -> None:
-        """The unit that the panel at `column` belongs to, if this panel ends it."""
+        """Store those rows of the unit that the panel at `column` belongs to, if it ends there."""
 
         def total(row: Value, at: Lanes) -> Value:
             return at.load(self.sums.row(row - self.rows.first) + (0 - self.start))
 
         first = column // self.tiling.unit * self.tiling.unit
-        stop = (first + self.tiling.unit).at_most(self.count)
+        stop = (first + self.tiling.unit).min(self.count)
         with self.code.when(column + self.layout.panel > stop - 1):
             columns = (self.start + first, self.start + stop)
             self.epilogue.write_tile(self.out, self.rows, numbers, total, columns)
@@ -121,36 +124,44 @@ def multiply(
     layout: Layout,
     tiling: Tiling,
 ) -> None:
-    """Each task takes one range of rows and one span of the columns of a group.
+    """Multiply `inputs` by `weights`, which has a row for each panel, group after group.
 
-    A group reads `blocks` blocks from each of the `taps` input rows that `table` names.
+    A group reads `blocks` blocks from each of the `taps` input rows that `table` names. Tasks are
+    numbered as a `[row ranges, groups, spans]` grid, a span being some of a group's columns.
     """
-    span, size, outputs = tiling.span, layout.weight_block_bytes, epilogue.width // groups
-    chunk_blocks = divide_up(blocks, divide_up(blocks, max(1, _CHUNK_BYTES // size)))
-    spans, sums = divide_up(outputs, span), code.scratch(F32, span, MOST_ROWS)
+    block_bytes, group_width = layout.weight_block_bytes, epilogue.width // groups
+    chunks_per_tap = divide_up(blocks, max(1, _CHUNK_BYTES // block_bytes))
+    chunk_blocks = divide_up(blocks, chunks_per_tap)
+    spans, sums = divide_up(group_width, tiling.span), code.scratch(F32, tiling.span, MOST_ROWS)
 
-    def first_panel(number: Value) -> Pointer:
-        before = number // spans % groups * divide_up(outputs, layout.panel)
-        return weights.row(before + number % spans * (span // layout.panel))
+    def group_and_span(number: Value) -> tuple[Value, Value]:
+        return number // spans % groups, number % spans
+
+    def first_panel(group: Value, span: Value) -> Pointer:
+        panels_per_group = divide_up(group_width, layout.panel)
+        return weights.row(group * panels_per_group + span * (tiling.span // layout.panel))
 
     def input_row(row: Value, tap: Value) -> Pointer:
         return inputs.row(row) if table is None else inputs.row_or(table.row(row)[tap], zeros)
 
     for number in code.tasks(epilogue.range_count * groups * spans):
-        rows, group = epilogue.row_range(number // (groups * spans)), number // spans % groups
-        offset = number % spans * span
-        start, count = group * outputs + offset, (outputs - offset).at_most(span)
+        rows = epilogue.row_range(number // (groups * spans))
+        group, span = group_and_span(number)
+        offset = span * tiling.span
+        start, count = group * group_width + offset, (group_width - offset).min(tiling.span)
         task = _Task(code, out, epilogue, layout, tiling, input_row, sums, rows, start, count)
         task.clear()
-        # When threads keep in step, `afterwards` belongs to the task that ours takes next.
-        panels, afterwards = first_panel(number), first_panel(number + code.threads)
+        panels = first_panel(group, span)
+        # When threads keep in step, this is the task that ours takes next.
+        next_task = first_panel(*group_and_span(number + code.threads))
         for tap in code.range(0, taps):
-            for first in code.range(0, blocks, chunk_blocks):
-                length, depth = (blocks - first).at_most(chunk_blocks), tap * blocks + first
+            for block in code.range(0, blocks, chunk_blocks):
+                length = (blocks - block).min(chunk_blocks)
+                depth = tap * blocks + block  # In blocks, from the start of a panel.
                 is_last = (depth + length).equals(taps * blocks)
-                next_chunk = (panels + (depth + length) * size).unless(is_last, afterwards)
+                next_chunk = (panels + (depth + length) * block_bytes).unless(is_last, next_task)
                 for column in code.range(0, count, layout.panel):
-                    panel = panels.row(column // layout.panel) + depth * size
-                    following = panel.row(1).unless(column + layout.panel > count - 1, next_chunk)
-                    chunk = _Chunk(tap, group * blocks + first, length, panel, following)
+                    panel = panels.row(column // layout.panel) + depth * block_bytes
+                    following = panel.row(1).unless(task.is_last_panel(column), next_chunk)
+                    chunk = _Chunk(tap, group * blocks + block, length, panel, following)
                     task.multiply(chunk, column, is_last)

@@ -9,11 +9,11 @@ from speechenc.engines.kernels.layout import divide_up
 from speechenc.engines.kernels.values import F32, F64, Index, Value
 
 
-def _row_sum(code: Code, width: Value, term: Callable[[Lanes], Value]) -> Value:
+def row_sum(code: Code, width: Value, term: Callable[[Lanes], Value]) -> Value:
     total = Variable(code.filled(0.0))
     for at in code.vectors(0, width):
-        total.value += at.only(term(at))
-    return total.value.sum()
+        total.value += at.masked(term(at))
+    return total.value.reduce_sum()
 
 
 def copy(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None:
@@ -35,13 +35,13 @@ def normalise(
     for rows, row in epilogue.shared_rows(code):
         for start in code.range(0, epilogue.width, width):
             source, size = x.row(row) + start, width.to(F32)
-            mean = _row_sum(code, width, lambda at: at.load(source)) / size if centred else 0.0
+            mean = row_sum(code, width, lambda at: at.load(source)) / size if centred else 0.0
 
             def square(at: Lanes) -> Value:
                 deviation = at.load(source) - mean
                 return deviation * deviation
 
-            inverse = 1.0 / (_row_sum(code, width, square) / size + epsilon).sqrt()
+            inverse = 1.0 / (row_sum(code, width, square) / size + epsilon).sqrt()
             columns = (start, start + width)
             epilogue.write(
                 out, rows, row, lambda row, at: (at.load(x.row(row)) - mean) * inverse, columns
@@ -52,13 +52,13 @@ def softmax(code: Code, *, out: Pointer, epilogue: Epilogue, x: Pointer) -> None
     for rows, row in epilogue.shared_rows(code):
         highest = Variable(code.filled(float("-inf")))
         for at in code.vectors(0, epilogue.width):
-            highest.value = highest.value.at_least(at.only(at.load(x.row(row)), float("-inf")))
-        peak = highest.value.max()
+            highest.value = highest.value.max(at.masked(at.load(x.row(row)), float("-inf")))
+        peak = highest.value.reduce_max()
 
         def weight(at: Lanes) -> Value:
             return exp2((at.load(x.row(row)) - peak) * LOG2_E)
 
-        inverse = 1.0 / _row_sum(code, epilogue.width, weight)
+        inverse = 1.0 / row_sum(code, epilogue.width, weight)
         epilogue.write(out, rows, row, lambda _, at: weight(at) * inverse)
 
 
@@ -74,14 +74,15 @@ def weighted_sum(
     taps: range,
     span: range,
 ) -> None:
-    """A task takes a `span` of columns, whose rows and weights stay in the first-level cache."""
+    """Depthwise convolution. A task's `span` of columns stays in the first-level cache."""
     spans = divide_up(epilogue.width, len(span))
     staged, sums = code.scratch(F32, len(span), len(taps)), code.scratch(F32, len(span))
     for task in code.tasks(epilogue.range_count * spans):
         rows, start = epilogue.row_range(task // spans), task % spans * len(span)
-        count = (epilogue.width - start).at_most(len(span))
+        count = (epilogue.width - start).min(len(span))
         parts = [
-            Lanes(code.value(first), code.first(count - first)) for first in span[:: code.lanes]
+            Lanes(code.value(first), code.first_lanes(count - first))
+            for first in span[:: code.lanes]
         ]
         for tap in code.range(0, len(taps)):
             for at in parts:
@@ -110,7 +111,7 @@ def lookup(
     taps: Value,
     is_column: bool,
 ) -> None:
-    """Has no epilogue but the ranges: it only writes plain floats."""
+    """The rows that each row of `table` names, side by side. It applies no post-ops."""
     width = epilogue.width // taps
     for _, row in epilogue.shared_rows(code):
         for tap in code.range(0, taps):
@@ -125,7 +126,7 @@ def lookup(
 def join(
     code: Code, *, out: Pointer, epilogue: Epilogue, parts: tuple[tuple[Pointer, Value], ...]
 ) -> None:
-    """Like `lookup`, this only writes plain floats."""
+    """The `parts`, each with its width, side by side. It applies no post-ops."""
     for _, row in epilogue.shared_rows(code):
         target = out.row(row)
         for part, width in parts:
@@ -145,7 +146,7 @@ def rotate(
     size: Value,
     halves: bool,
 ) -> None:
-    """The tables are one head wide; a pair's sines are minus and plus. Writes plain floats."""
+    """Rotary positions, from tables one head wide whose sines are signed. It has no post-ops."""
     neighbours, half = [lane ^ 1 for lane in range(code.lanes)], size // 2
     runs: list[tuple[Index, Index, Index]]
     runs = [(0, half, half), (half, size, 0 - half)] if halves else [(0, size, 0)]
@@ -171,7 +172,7 @@ def combine_moments(
     epsilon: Value,
     per_column: bool,
 ) -> None:
-    """From `Target.MOMENTS` to the operand of `Effect.STANDARDISE`.
+    """Turn `Target.MOMENTS` into the operand of `PostOp.STANDARDISE`.
 
     A segment's row of `bounds` gives its first range, the one after its last, and its length.
     """
@@ -184,9 +185,9 @@ def combine_moments(
                     total.value += at.load(moments.row(2 * number + power)).to(F64)
 
         def store(at: Lanes, mean: Value, mean_square: Value) -> None:
-            deviation = ((mean_square - mean * mean).at_least(0.0) + epsilon.to(F64)).sqrt()
+            deviation = ((mean_square - mean * mean).max(0.0) + epsilon.to(F64)).sqrt()
             for number, value in enumerate((mean, 1.0 / deviation)):
-                at.store(out.row(2 * segment + number), value.to(F32).spread(code.lanes))
+                at.store(out.row(2 * segment + number), value.to(F32).splat(code.lanes))
 
         if per_column:
             for at in code.vectors(0, width):
@@ -197,6 +198,6 @@ def combine_moments(
             totals = [Variable(code.filled(0.0, F64)) for _ in range(2)]
             for at in code.vectors(0, width):
                 add_up(at, totals)
-            means = [total.value.sum() / (length * width).to(F64) for total in totals]
+            means = [total.value.reduce_sum() / (length * width).to(F64) for total in totals]
             for at in code.vectors(0, width):
                 store(at, *means)

@@ -10,14 +10,14 @@ from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, MIDDLE_LEVEL, Layou
 from speechenc.engines.kernels.values import F16, F32, I32, TYPE_OF_SIZE, Index, Value
 
 TILE_ROWS = 6
-"""With a panel's vectors, enough independent sums to hide latency, and few enough for registers."""
+"""The rows of a tile: enough independent sums to hide latency, and few enough for registers."""
 
 
 def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: Value) -> Value:
     if total.is_float:
         return weights.fma(inputs, total)
     code, kind = total.code, ir.VectorType(I32, total.lanes)
-    inputs = inputs.spread(total.lanes).bits_as(weights.element, weights.lanes)
+    inputs = inputs.splat(total.lanes).bitcast(weights.element, weights.lanes)
     operands = (inputs, weights) if arithmetic.unsigned_inputs else (weights, inputs)
     if arithmetic.accumulates:
         return code.call(arithmetic.instruction, kind, total, *operands)
@@ -35,22 +35,21 @@ def _steps_at_once(arithmetic: Arithmetic) -> int:
 def _weights_at(layout: Layout, block: Pointer, first: Value, offset: int, column: int) -> Value:
     """A vector of columns at step `first + offset`, as wide as the inputs. `first` is even."""
     arithmetic, count = layout.arithmetic, first.code.lanes * layout.arithmetic.per_lane
-    step = first // 2 + offset // 2 if arithmetic.nibbles else first + offset
+    step = first // 2 + offset // 2 if arithmetic.is_4_bit else first + offset
     values = block.of(TYPE_OF_SIZE[arithmetic.weight_bytes])
     vector = (values + (step * layout.panel + column) * arithmetic.per_lane).load(count)
-    if arithmetic.nibbles:
+    if arithmetic.is_4_bit:
         vector = vector >> 4 if offset % 2 else vector & 15
     return vector.to(TYPE_OF_SIZE[arithmetic.input_bytes])
 
 
 def _scale_and_base(layout: Layout, block: Pointer, column: int) -> tuple[Value, Value | None]:
-    """Of a vector of columns. Only weights of 4 bits have a base, which is what 0 stands for."""
+    """The scales of a vector of columns and, for 4-bit weights, what their level 0 stands for."""
     trailer, lanes = block + layout.weight_values_bytes, block.address.code.lanes
-    if not layout.arithmetic.nibbles:
+    if not layout.arithmetic.is_4_bit:
         return (trailer.of(F32) + column).load(lanes), None
-    scale, middle = (
-        (trailer.of(F16) + (n + column)).load(lanes).to(F32) for n in (0, layout.panel)
-    )
+    scale = (trailer.of(F16) + column).load(lanes).to(F32)
+    middle = (trailer.of(F16) + (layout.panel + column)).load(lanes).to(F32)
     return scale, scale.fma(-MIDDLE_LEVEL, middle)
 
 
@@ -75,7 +74,7 @@ def multiply_block(
 
     def seed(trailer: Pointer) -> Value:
         if arithmetic.weight_offset:
-            return (trailer.of(I32) + 1).load().spread(lanes)
+            return (trailer.of(I32) + 1).load().splat(lanes)
         return code.filled(0, lane_type)
 
     totals = [[Variable(seed(trailer)) for _ in columns] for trailer in trailers]

@@ -30,7 +30,7 @@ def suffix(kind: Type) -> str:
 
 
 class Value:
-    """A scalar or a vector. Operators spread scalars and Python numbers across vectors."""
+    """A scalar or a vector. Operators splat scalars and Python numbers across vectors."""
 
     def __init__(self, code: Code, raw: Any) -> None:
         self.code, self.raw = code, raw
@@ -40,10 +40,10 @@ class Value:
 
     def _pair(self, other: Operand) -> tuple[Value, Value]:
         other = self.code.value(other, self.element)
-        return self.spread(other.lanes), other.spread(self.lanes)
+        return self.splat(other.lanes), other.splat(self.lanes)
 
-    def _apply(self, on_integers: str, on_floats: str, other: Operand, swap: bool = False) -> Value:
-        left, right = self._pair(other)[:: -1 if swap else 1]
+    def _apply(self, on_integers: str, on_floats: str, other: Operand) -> Value:
+        left, right = self._pair(other)
         emit = getattr(self.code.builder, on_floats if self.is_float else on_integers)
         return Value(self.code, emit(left.raw, right.raw))
 
@@ -53,6 +53,9 @@ class Value:
         emit = builder.fcmp_ordered if self.is_float else builder.icmp_signed
         return Value(self.code, emit(operator, left.raw, right.raw))
 
+    def _intrinsic(self, name: str, *others: Value) -> Value:
+        return self.code.call(f"llvm.{name}.{suffix(self.raw.type)}", self.raw.type, self, *others)
+
     def __add__(self, other: Operand) -> Value:
         return self._apply("add", "fadd", other)
 
@@ -60,7 +63,7 @@ class Value:
         return self._apply("sub", "fsub", other)
 
     def __rsub__(self, other: Operand) -> Value:
-        return self._apply("sub", "fsub", other, swap=True)
+        return self.code.value(other, self.element) - self
 
     def __mul__(self, other: Operand) -> Value:
         return self._apply("mul", "fmul", other)
@@ -69,10 +72,10 @@ class Value:
         return self._apply("", "fdiv", other)
 
     def __rtruediv__(self, other: Operand) -> Value:
-        return self._apply("", "fdiv", other, swap=True)
+        return self.code.value(other, self.element) / self
 
     def __floordiv__(self, other: Index) -> Value:
-        """For numbers that are not negative, as is `%`."""
+        """Unsigned division: like `%`, it is only for numbers that are not negative."""
         return self._apply("udiv", "", other)
 
     def __mod__(self, other: Index) -> Value:
@@ -99,35 +102,32 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
     def __abs__(self) -> Value:
-        return self.code.call(f"llvm.fabs.{suffix(self.raw.type)}", self.raw.type, self)
+        return self._intrinsic("fabs")
 
     def __bool__(self) -> bool:
-        raise TypeError("a run-time value cannot steer Python; use `Code.when` or `choose`")
+        raise TypeError("a run-time value cannot steer Python; use `Code.when` or `select`")
 
     def sqrt(self) -> Value:
-        return self.code.call(f"llvm.sqrt.{suffix(self.raw.type)}", self.raw.type, self)
+        return self._intrinsic("sqrt")
 
     def fma(self, factor: Operand, term: Operand) -> Value:
         """`self * factor + term`, rounded once. Nothing else is ever fused or reordered."""
         first, second = self._pair(factor)
         first, third = first._pair(term)
-        kind = first.raw.type
-        return self.code.call(
-            f"llvm.fma.{suffix(kind)}", kind, first, second.spread(first.lanes), third
-        )
+        return first._intrinsic("fma", second.splat(first.lanes), third)
 
-    def choose(self, if_true: Value, if_false: Operand) -> Value:
-        first, second = if_true.spread(self.lanes)._pair(if_false)
+    def select(self, if_true: Value, if_false: Operand) -> Value:
+        first, second = if_true.splat(self.lanes)._pair(if_false)
         return Value(self.code, self.code.builder.select(self.raw, first.raw, second.raw))
 
-    def at_least(self, other: Operand) -> Value:
+    def max(self, other: Operand) -> Value:
         """The maximum; a NaN in `self` stays."""
         mine, bound = self._pair(other)
-        return (mine < bound).choose(bound, mine)
+        return (mine < bound).select(bound, mine)
 
-    def at_most(self, other: Operand) -> Value:
+    def min(self, other: Operand) -> Value:
         mine, bound = self._pair(other)
-        return (mine > bound).choose(bound, mine)
+        return (mine > bound).select(bound, mine)
 
     def to(self, element: Type) -> Value:
         """Convert each lane: between integers or floats of any width, or integer to float."""
@@ -141,12 +141,12 @@ class Value:
         kind = ir.VectorType(element, self.lanes) if self.lanes else element
         return Value(self.code, getattr(self.code.builder, name)(self.raw, kind))
 
-    def bits_as(self, element: Type, lanes: int | None = None) -> Value:
+    def bitcast(self, element: Type, lanes: int | None = None) -> Value:
         lanes = self.lanes if lanes is None else lanes
         kind = ir.VectorType(element, lanes) if lanes else element
         return Value(self.code, self.code.builder.bitcast(self.raw, kind))
 
-    def spread(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Value:
         """A scalar in every lane. A vector stays as it is."""
         if self.lanes or not lanes:
             return self
@@ -160,7 +160,7 @@ class Value:
         second = self if other is None else other
         return Value(self.code, self.code.builder.shuffle_vector(self.raw, second.raw, mask))
 
-    def zip(self, other: Value) -> Value:
+    def interleave(self, other: Value) -> Value:
         """Our lanes and those of `other` in turn."""
         order = [lane + side for lane in range(self.lanes) for side in (0, self.lanes)]
         return self.shuffle(order, other)
@@ -176,11 +176,11 @@ class Value:
     def lane(self, number: int) -> Value:
         return Value(self.code, self.code.builder.extract_element(self.raw, I32(number)))
 
-    def sum(self) -> Value:
+    def reduce_sum(self) -> Value:
         return self.fold(Value.__add__)
 
-    def max(self) -> Value:
-        return self.fold(Value.at_least)
+    def reduce_max(self) -> Value:
+        return self.fold(Value.max)
 
 
 def fold_each(vectors: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:

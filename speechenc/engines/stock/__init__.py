@@ -6,22 +6,22 @@ from speechenc.engines.buffers import Buffers
 from speechenc.engines.graph import Graph
 from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.native import Node
-from speechenc.engines.stock.attending import Attending
+from speechenc.engines.stock.attention_builder import AttentionBuilder
+from speechenc.engines.stock.builder import GraphBuilder
 from speechenc.engines.stock.flash import flash_size
-from speechenc.engines.stock.lowering import Lowering
-from speechenc.engines.stock.resident import ResidentMemory, ResidentWeights
+from speechenc.engines.stock.resident import ResidentCache, ResidentWeights
 from speechenc.engines.stock.shaping import Shaping
 from speechenc.engines.tensor import Tensor
 from speechenc.engines.weights import Matrix
 
 
-class StockForm:
+class StockLowering:
     name = "stock"
 
     def __init__(self, buffers: Buffers) -> None:
         self._buffers, self._is_exact = buffers, True
         self._weights = ResidentWeights(buffers)
-        self._pools: dict[KVCache, ResidentMemory] = {}
+        self._pools: dict[KVCache, ResidentCache] = {}
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
         # Some files keep their convolutions in 16 bits, even where all else is float32.
@@ -30,22 +30,20 @@ class StockForm:
             self._weights.matrix(matrix)
 
     def _flash_size(self, head_size: int) -> int | None:
-        """Flash attention holds keys and values in 16 bits, which `f32` weights rule out."""
+        """The padded head size for flash attention, or `None`: `f32` rules out its 16 bits."""
         return None if self._is_exact else flash_size(self._buffers.device, head_size)
 
-    def allocate(self, memory: KVCache) -> None:
-        self._pools[memory] = ResidentMemory(
-            self._buffers, memory, self._flash_size(memory.head_size)
-        )
+    def allocate(self, cache: KVCache) -> None:
+        self._pools[cache] = ResidentCache(self._buffers, cache, self._flash_size(cache.head_size))
 
-    def release(self, memory: KVCache) -> None:
-        if pool := self._pools.pop(memory, None):
+    def release(self, cache: KVCache) -> None:
+        if pool := self._pools.pop(cache, None):
             pool.close()
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
         shaping = Shaping(graph)
-        attending = Attending(shaping, self._pools, self._flash_size)
-        return Lowering(shaping, attending, self._weights).lower(outputs)
+        attention = AttentionBuilder(shaping, self._pools, self._flash_size)
+        return GraphBuilder(shaping, attention, self._weights).lower(outputs)
 
     def close(self) -> None:
         self._weights.close()

@@ -1,4 +1,4 @@
-"""Flash attention, in the one form that CUDA, Metal and Vulkan all have."""
+"""Flash attention, in the one variant that CUDA, Metal and Vulkan all have."""
 
 from contextlib import closing
 from functools import cache
@@ -33,7 +33,7 @@ def _attention(arena: Arena, *arguments: object) -> Node:
 def flash_attention(
     shaping: Shaping, queries: Node, keys: Node, values: Node, mask: Node | None, scale: float
 ) -> Node:
-    """From `[count, heads, length, size]` to rows. Keys and values are padded and in 16 bits."""
+    """Attention of `[count, heads, length, size]` as rows. Keys and values are padded float16."""
     (size, length, heads, count), padded = queries[0].ne, keys[0].ne[0]
     mixed = _attention(shaping.graph, shaping.widened(queries, padded), keys, values, mask, scale)
     if padded > size:

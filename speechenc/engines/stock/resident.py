@@ -14,14 +14,14 @@ _ALIGNMENT = 32
 _FLASH_ROWS = 256  # CUDA's kernels for few queries need a multiple of this many keys.
 
 
-class ResidentMemory:
+class ResidentCache:
     """A cache as one tensor: each row holds a token's keys and then its values."""
 
-    def __init__(self, buffers: Buffers, memory: KVCache, flash_size: int | None) -> None:
-        """For flash attention, heads are padded to `flash_size` and held in 16 bits."""
+    def __init__(self, buffers: Buffers, cache: KVCache, flash_size: int | None) -> None:
+        """Allocate it. With a `flash_size`, heads are padded to that and held in 16 bits."""
         self._buffers, self._arena = buffers, Arena()
-        self.is_flash, self.head_size = flash_size is not None, flash_size or memory.head_size
-        shape = (self.span(memory.rows), 2 * memory.heads * self.head_size)
+        self.is_flash, self.head_size = flash_size is not None, flash_size or cache.head_size
+        shape = (self.span(cache.rows), 2 * cache.heads * self.head_size)
         self.node = self._arena.leaf((F16 if self.is_flash else F32).code, shape)
         self._buffer = buffers.place(self.node)
         ggml.ggml_backend_buffer_clear(self._buffer, 0)  # A masked row must still be finite.
@@ -64,7 +64,7 @@ class ResidentWeights:
             self._borrowed.append(data)
             buffer = self._buffers.borrow(node, data.ctypes.data, data.nbytes)
         else:
-            buffer = self._buffers.place_for_good(node)
+            buffer = self._buffers.place_permanently(node)
             upload(node, data)
         ggml.ggml_backend_buffer_set_usage(buffer, ggml.GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
         return node
@@ -79,7 +79,7 @@ def _flattened(matrix: Matrix) -> Stored:
     kind, *others = {part.type for part in matrix.parts}
     if matrix.taps > 1 or others:
         # Raw samples overflow no type, but lose their quiet parts in anything but float32.
-        kind = kind if not others and kind.holds(shape) and matrix.inputs > 1 else F32
-        return Stored.of(matrix.floats().reshape(shape), kind)
+        keeps_type = not others and kind.holds(shape) and matrix.inputs > 1
+        return Stored.of(matrix.floats().reshape(shape), kind if keeps_type else F32)
     data = [part.data for part in matrix.parts]
     return Stored(kind, shape, data[0] if len(data) == 1 else np.concatenate(data))

@@ -1,7 +1,7 @@
 """Views and copies. Sizes in ggml run fastest axis first: `[rows, width]` is `(width, rows)`."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -19,17 +19,18 @@ class Shaping:
         self.graph = graph
         self.make = graph.make
 
+    def copied(self, view: Callable[..., Node], *arguments: object) -> Node:
+        return self.make(ggml.ggml_cont, self.make(view, *arguments))
+
     def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
         return reduce(lambda left, right: self.make(ggml.ggml_concat, left, right, axis), parts)
 
     def columns(self, x: Node, start: int, width: int) -> Node:
         rows, stride = x[0].ne[1], x[0].nb[1]
-        return self.make(
-            ggml.ggml_cont, self.make(ggml.ggml_view_2d, x, width, rows, stride, start * FLOAT)
-        )
+        return self.copied(ggml.ggml_view_2d, x, width, rows, stride, start * FLOAT)
 
     def transposed(self, x: Node) -> Node:
-        return self.make(ggml.ggml_cont, self.make(ggml.ggml_transpose, x))
+        return self.copied(ggml.ggml_transpose, x)
 
     def product(self, weights: Node, x: Node) -> Node:
         result = self.make(ggml.ggml_mul_mat, weights, x)
@@ -37,7 +38,7 @@ class Shaping:
         return result
 
     def widened(self, x: Node, width: int) -> Node:
-        """With zeros at the end of each row."""
+        """`x` with each row padded by zeros to `width`."""
         missing = width - x[0].ne[0]
         return self.make(ggml.ggml_pad, x, missing, 0, 0, 0) if missing else x
 
@@ -54,9 +55,7 @@ class Shaping:
         """`count` segments of one length, from row `first`, as `[count, heads, length, size]`."""
         width, row = x[0].ne[0], x[0].nb[1]
         shape, strides = (size, length, width // size, count), (row, size * FLOAT, length * row)
-        return self.make(
-            ggml.ggml_cont, self.make(ggml.ggml_view_4d, x, *shape, *strides, first * row)
-        )
+        return self.copied(ggml.ggml_view_4d, x, *shape, *strides, first * row)
 
 
 def runs(*segments: Segments) -> list[tuple[list[int], tuple[int, ...], int]]:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 _INTERVAL = 0.05  # Seconds between looks: many of the system's time slices.
-_CROWDED, _CALM = 0.7, 0.9
+_CONTENDED, _CALM = 0.7, 0.9
 _PATIENCE = 4
-"""Calm looks before more threads are tried, since the calm may be of our own making."""
+"""How many calm looks precede more threads, since the calm may be of our own making."""
 
 
 def _own_times() -> tuple[int, int]:
@@ -24,7 +24,7 @@ def _own_times() -> tuple[int, int]:
 
 
 class Contention:
-    """Ask it on the thread that computes, between passes."""
+    """Chooses each pass's thread count. Call `threads` on the thread that computes."""
 
     def __init__(self, most: int, times: Callable[[], tuple[int, int]] = _own_times) -> None:
         self._most, self._threads, self._times = most, most, times
@@ -42,7 +42,7 @@ class Contention:
             return self._threads
         share = (ran - ran_before) / busy
         self._calm_looks = self._calm_looks + 1 if share > _CALM else 0
-        if share < _CROWDED:
+        if share < _CONTENDED:
             self._threads = max(1, int(self._threads * share))
         elif self._calm_looks >= _PATIENCE:
             self._threads = min(self._most, 2 * self._threads)

@@ -23,7 +23,7 @@ _RANGE = r"\d{1,4}(-\d{1,4})?"
 
 
 def parse_threads(settings: Sequence[str] | None) -> dict[str, int]:
-    """From `N` and `BACKEND=N`, of which the last counts."""
+    """Counts by backend from `N` and `BACKEND=N`, of which the last given wins."""
     counts = {}
     for setting in settings or ():
         backend, _, count = setting.lower().rpartition("=")
@@ -35,7 +35,9 @@ def parse_threads(settings: Sequence[str] | None) -> dict[str, int]:
 
 def by_backend(threads: Threads, backends: list[str]) -> dict[str, int]:
     """A count for each of the backends that take one."""
-    given = threads if isinstance(threads, Mapping) else {} if threads is None else {"all": threads}
+    given = threads
+    if not isinstance(given, Mapping):
+        given = {} if given is None else {"all": given}
     for backend, count in given.items():
         if backend not in ("all", *backends):
             raise UsageError(f"threads can be set for {' or '.join(backends)}, not for {backend!r}")
@@ -46,21 +48,21 @@ def by_backend(threads: Threads, backends: list[str]) -> dict[str, int]:
 
 
 def configure_process(cpu_mask: str | None = None, wait: Wait | None = None) -> None:
-    """Call this before ggml loads: OpenMP reads both once. Child processes inherit them."""
+    """Set affinity and wait policy, for children too. OpenMP reads them once, as ggml loads."""
     if wait:
         os.environ["OMP_WAIT_POLICY"] = _POLICIES[wait]
         os.environ.pop("GOMP_SPINCOUNT", None)
     if cpu_mask is not None:
         if not hasattr(os, "sched_setaffinity"):
             raise UsageError("--cpu-mask needs a system that can pin threads, such as Linux")
-        wanted, allowed = _processors(cpu_mask), os.sched_getaffinity(0)
+        wanted, allowed = _cpus_in(cpu_mask), os.sched_getaffinity(0)
         if not wanted or wanted - allowed:
             choices = ",".join(map(str, sorted(allowed)))
             raise UsageError(f"--cpu-mask {cpu_mask}: choose among the processors {choices}")
         os.sched_setaffinity(0, wanted)
 
 
-def _processors(mask: str) -> set[int]:
+def _cpus_in(mask: str) -> set[int]:
     if re.fullmatch("0x[0-9a-f]+", mask.lower()):
         bits = int(mask, 16)
         return {number for number in range(bits.bit_length()) if bits >> number & 1}
@@ -75,7 +77,7 @@ def wait_policy() -> str:
 
 
 def polling() -> int:
-    """The same choice for a ggml without OpenMP, whose idle threads poll for 0 to 100 units."""
+    """The wait policy as a polling level from 0 to 100, for a ggml without OpenMP."""
     return _POLLING.get(wait_policy(), 1)
 
 
@@ -98,12 +100,8 @@ def _physical_cores(root: Path) -> int:
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
     folder = root / "sys/devices/system/cpu"
-    return len(
-        {
-            _read(folder / f"cpu{number}/topology/thread_siblings_list") or number
-            for number in os.sched_getaffinity(0)
-        }
-    )
+    cpus = os.sched_getaffinity(0)
+    return len({_read(folder / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
 
 
 def _quotas(root: Path) -> list[int]:

@@ -26,7 +26,7 @@ def _libraries() -> Any:
 
 @contextmanager
 def serial_numpy() -> Iterator[None]:
-    """The limit is the whole process's, so it lasts until the last thread has left."""
+    """Limit BLAS to one thread. That is process-wide, so it lasts until the last user has left."""
     global _users
     with _lock:
         if _HAS_POOL and not _users:

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 class Worker:
-    """Jobs run one at a time, which is all the locking that an engine needs."""
+    """A thread that runs jobs one at a time, which is all the locking that an engine needs."""
 
     def __init__(self, cpu_backend: int, threads: int) -> None:
         self._backend, self._threads = cpu_backend, threads

@@ -16,7 +16,7 @@ from speechenc.engines.graph import Graph
 from speechenc.engines.kernels import product, rowwise
 from speechenc.engines.kernels.code import CACHE_LINE
 from speechenc.engines.kernels.compiler import Call, Kernel, Rows
-from speechenc.engines.kernels.epilogue import Effect, Epilogue, Target
+from speechenc.engines.kernels.epilogue import Epilogue, PostOp, Target
 from speechenc.engines.kernels.instruction_sets import InstructionSet
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.tile import TILE_ROWS
@@ -39,18 +39,18 @@ class Pending:
 
     kernel: Kernel
     arguments: dict[str, Any]
-    effects: tuple[tuple[Effect | Activation, object], ...] = ()
+    post_ops: tuple[tuple[PostOp | Activation, object], ...] = ()
     segments: Segments | None = None
-    """Set when an effect differs from one segment to the next."""
+    """The result's segments, if a post-op differs from one to the next."""
 
-    def then(self, effect: Effect | Activation, operand: object = None) -> "Pending":
-        effects = (*self.effects, (effect, operand))
-        return Pending(self.kernel, self.arguments, effects, self.segments)
+    def then(self, post_op: PostOp | Activation, operand: object = None) -> "Pending":
+        post_ops = (*self.post_ops, (post_op, operand))
+        return Pending(self.kernel, self.arguments, post_ops, self.segments)
 
 
 class Launcher:
-    def __init__(self, graph: Graph, processor: InstructionSet, threads: int) -> None:
-        self.graph, self.processor, self._threads = graph, processor, threads
+    def __init__(self, graph: Graph, isa: InstructionSet, threads: int) -> None:
+        self.graph, self.isa, self._threads = graph, isa, threads
         self.made: dict[Tensor, Rows | Pending] = {}
 
     def pending(self, tensor: Tensor) -> Pending:
@@ -74,8 +74,12 @@ class Launcher:
     def launch(
         self, kernel: Kernel, rows: int, stride: int, element: str = "f", /, **arguments: object
     ) -> Rows:
-        call = Call(self.processor, kernel, {"out": Rows(None, stride, element), **arguments})
+        call = Call(self.isa, kernel, {"out": Rows(None, stride, element), **arguments})
         return Rows(self.graph.custom(call, rows, stride), stride, element)
+
+    def plain(self, tensor: Tensor, kernel: Kernel, **arguments: object) -> Rows:
+        """Launch a kernel that takes no post-ops, and writes `tensor` as floats."""
+        return self.finish(Pending(kernel, arguments), tensor.segments, tensor.width)
 
     def finish(
         self,
@@ -85,20 +89,21 @@ class Launcher:
         target: Target | Layout = Target.FLOATS,
         is_dense: bool = False,
     ) -> Rows:
+        """Launch a pending kernel, which stores its result as `target`."""
         rows, block, stride, element = sum(segments), 1, width * FLOAT, "f"
         if isinstance(target, Layout):
             block, element = target.block, "B"
             stride = target.blocks(width) * target.input_block_bytes
         elif stride % _ALIASING_STRIDE == 0 and not is_dense:
             stride += CACHE_LINE
-        tiles, task_rows = _tasks(self.processor, self._threads, pending.kernel, rows, width, block)
+        tiles, task_rows = _tasks(self.isa, self._threads, pending.kernel, rows, width, block)
         if target is Target.MOMENTS:
             # Sums depend on where they are cut, so the cuts must not depend on the batch.
             ranges = row_ranges(segments, product.MOST_ROWS)
             rows = 2 * len(ranges)
         else:
             ranges = row_ranges(pending.segments or (rows,), task_rows)
-        epilogue = Epilogue._make((ranges, len(ranges), width, pending.effects, target))
+        epilogue = Epilogue._make((ranges, len(ranges), width, pending.post_ops, target))
         return self.launch(
             pending.kernel, rows, stride, element, epilogue=epilogue, **pending.arguments, **tiles
         )
@@ -109,10 +114,10 @@ _tiling = cache(product.Tiling)  # Equal ones are then one object, which is quic
 
 @lru_cache(maxsize=64)
 def _tasks(
-    processor: InstructionSet, threads: int, kernel: Kernel, rows: int, width: int, block: int
+    isa: InstructionSet, threads: int, kernel: Kernel, rows: int, width: int, block: int
 ) -> tuple[dict[str, object], int]:
     """The arguments that tell a kernel the columns of a task, and the rows of a task."""
-    unit = math.lcm(processor.panel, block)
+    unit = math.lcm(isa.panel, block)
     span, fewest = max(1, _SPAN // unit) * unit, TILE_ROWS
     arguments: dict[str, object] = {}
     if kernel is product.multiply:

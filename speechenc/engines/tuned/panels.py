@@ -11,7 +11,7 @@ from speechenc.engines.kernels.compiler import Call, version
 from speechenc.engines.kernels.instruction_sets import InstructionSet, Precision
 from speechenc.engines.kernels.layout import Layout, divide_up, layout_for
 from speechenc.engines.kernels.packing import pack_weights
-from speechenc.engines.tuned.q4_panels import has_nibbles, nibble_panels
+from speechenc.engines.tuned.q4_panels import is_q4, q4_panels
 from speechenc.engines.weights import Matrix
 from speechenc.files import cache_folder, cached, digest, mapped
 
@@ -23,7 +23,7 @@ class Panels:
     layout: Layout
     taps: int
     blocks: int
-    """Of one group's inputs at one tap."""
+    """The blocks of one group's inputs at one tap."""
     data: Bytes
     """One panel per row, group after group."""
 
@@ -41,36 +41,34 @@ class _Plan:
         panels = matrix.groups * divide_up(matrix.outputs // matrix.groups, layout.panel)
         return panels, self.taps * layout.blocks(self.width) * layout.weight_block_bytes
 
-    def packed(self, processor: InstructionSet) -> Bytes:
-        if self.layout.arithmetic.nibbles:
-            return nibble_panels(self.matrix, self.layout)
+    def packed(self, isa: InstructionSet) -> Bytes:
+        if self.layout.arithmetic.is_4_bit:
+            return q4_panels(self.matrix, self.layout)
         groups = self.matrix.groups
         data = np.empty(self.shape, np.uint8)
         rows = self.matrix.floats().reshape(self.matrix.outputs, -1)
         for out, part in zip(np.split(data, groups), np.split(rows, groups), strict=True):
             sizes = {"outputs": len(part), "taps": self.taps, "width": self.width}
-            Call(
-                processor, pack_weights, {"out": out, "rows": part, "layout": self.layout, **sizes}
-            )()
+            Call(isa, pack_weights, {"out": out, "rows": part, "layout": self.layout, **sizes})()
         return data
 
     def panels(self, data: Bytes) -> Panels:
         return Panels(self.layout, self.taps, self.layout.blocks(self.width), data)
 
 
-def _plan(processor: InstructionSet, matrix: Matrix, model: Precision) -> _Plan:
-    """Files keep convolutions in floats whatever their type; those follow the rest of the model."""
+def _plan(isa: InstructionSet, matrix: Matrix, model: Precision) -> _Plan:
+    """How to pack a matrix. Convolutions, which files keep in floats, follow the model's type."""
     taps, width = matrix.taps, matrix.inputs
     precision = Precision.FLOAT if model is Precision.FLOAT else Precision.BITS_16
     is_inner_convolution = bool(matrix.kernel) and width > _WIDEST_FEATURES and width % 32 == 0
     if matrix.inputs * matrix.groups == 1:
         # Its taps arrive as one row. They are raw samples, whose quiet parts need every bit.
         taps, width, precision = 1, taps, Precision.FLOAT
-    elif has_nibbles(matrix):
+    elif is_q4(matrix):
         precision = Precision.BITS_4
     elif matrix.is_quantised or (model is Precision.BITS_8 and is_inner_convolution):
         precision = Precision.BITS_8
-    return _Plan(matrix, layout_for(processor, precision, width), taps, width)
+    return _Plan(matrix, layout_for(isa, precision, width), taps, width)
 
 
 def precision_of(matrices: Sequence[Matrix]) -> Precision:
@@ -81,23 +79,21 @@ def precision_of(matrices: Sequence[Matrix]) -> Precision:
     return Precision.FLOAT if all(matrix.is_float32 for matrix in linear) else Precision.BITS_16
 
 
-def pack(
-    processor: InstructionSet, matrices: Sequence[Matrix], key: str | None
-) -> dict[Matrix, Panels]:
+def pack(isa: InstructionSet, matrices: Sequence[Matrix], key: str | None) -> dict[Matrix, Panels]:
     """Repack a network's matrices; without a `key`, in memory."""
     precision = precision_of(matrices)
-    plans = [_plan(processor, matrix, precision) for matrix in matrices]
+    plans = [_plan(isa, matrix, precision) for matrix in matrices]
     if key is None:
-        return {plan.matrix: plan.panels(plan.packed(processor)) for plan in plans}
+        return {plan.matrix: plan.panels(plan.packed(isa)) for plan in plans}
 
     def write(path: Path) -> None:
         with path.open("wb") as file:
             for plan in plans:
-                file.write(plan.packed(processor).data)
+                file.write(plan.packed(isa).data)
 
     sizes = [plan.shape[0] * plan.shape[1] for plan in plans]
     source, _, state = key.rpartition(".")
-    stem = f"{source}.{processor.name}"
+    stem = f"{source}.{isa.name}"
     path = cache_folder() / "panels" / f"{stem}.{digest(state, version(), sizes)}.bin"
     data = np.frombuffer(mapped(cached(path, write, replaces=f"{stem}.*.bin")), np.uint8)
     parts = np.split(data, np.cumsum(sizes[:-1]))

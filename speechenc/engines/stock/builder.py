@@ -7,7 +7,7 @@ import numpy as np
 from speechenc.arrays import Floats, Indices
 from speechenc.engines import tensor as steps
 from speechenc.engines.native import Node, ggml
-from speechenc.engines.stock.attending import Attending
+from speechenc.engines.stock.attention_builder import AttentionBuilder
 from speechenc.engines.stock.resident import ResidentWeights
 from speechenc.engines.stock.shaping import Shaping, runs
 from speechenc.engines.tensor import Activation, Tensor, ancestry
@@ -22,9 +22,11 @@ _ACTIVATIONS = {
 }
 
 
-class Lowering:
-    def __init__(self, shaping: Shaping, attending: Attending, weights: ResidentWeights) -> None:
-        self._shaping, self._attending, self._weights = shaping, attending, weights
+class GraphBuilder:
+    def __init__(
+        self, shaping: Shaping, attention: AttentionBuilder, weights: ResidentWeights
+    ) -> None:
+        self._shaping, self._attention, self._weights = shaping, attention, weights
         self._make = shaping.make
 
     def lower(self, outputs: Sequence[Tensor]) -> list[Node]:
@@ -64,11 +66,9 @@ class Lowering:
                 return make(ggml.ggml_scale, x, factor)
             case steps.Add(operand) | steps.Multiply(operand) as step:
                 function = ggml.ggml_add if isinstance(step, steps.Add) else ggml.ggml_mul
-                return make(
-                    function,
-                    x,
-                    self._weights.array(operand) if isinstance(operand, np.ndarray) else sources[1],
-                )
+                if isinstance(operand, np.ndarray):
+                    return make(function, x, self._weights.array(operand))
+                return make(function, *sources)
             case steps.NormaliseRows(epsilon, centred, groups):
                 x = make(ggml.ggml_reshape_2d, x, tensor.width // groups, tensor.rows * groups)
                 x = make(ggml.ggml_norm if centred else ggml.ggml_rms_norm, x, epsilon)
@@ -78,13 +78,13 @@ class Lowering:
             case steps.Softmax():
                 return make(ggml.ggml_soft_max, x)
             case steps.Rotate() as step:
-                return self._attending.rotate(step, tensor, x)
+                return self._attention.rotate(step, tensor, x)
             case steps.Attend() as step:
-                return self._attending.attend(step, tensor, *sources)
-            case steps.Remember() as step:
-                return self._attending.remember(step, *sources)
-            case steps.Recall() as step:
-                return self._attending.recall(step, tensor, *sources)
+                return self._attention.attend(step, tensor, *sources)
+            case steps.CacheWrite() as step:
+                return self._attention.cache_write(step, *sources)
+            case steps.CachedAttention() as step:
+                return self._attention.cached_attention(step, tensor, *sources)
         raise NotImplementedError(tensor.step)
 
     def _product(self, x: Node, matrix: Matrix, table: Indices | None) -> Node:

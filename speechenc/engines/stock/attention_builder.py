@@ -12,7 +12,7 @@ from speechenc.engines import tensor as steps
 from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.stock.flash import flash_attention
-from speechenc.engines.stock.resident import ResidentMemory
+from speechenc.engines.stock.resident import ResidentCache
 from speechenc.engines.stock.shaping import FLOAT, Shaping, runs
 from speechenc.engines.tensor import Tensor
 
@@ -20,11 +20,11 @@ _NEIGHBOURS, _HALVES = 0, 2
 _NO_SCALING = (1.0, 0.0, 1.0, 0.0, 0.0)
 
 
-class Attending:
+class AttentionBuilder:
     def __init__(
         self,
         shaping: Shaping,
-        pools: Mapping[KVCache, ResidentMemory],
+        pools: Mapping[KVCache, ResidentCache],
         flash_size: Callable[[int], int | None],
     ) -> None:
         self._shaping, self._make, self._pools = shaping, shaping.make, pools
@@ -32,26 +32,27 @@ class Attending:
         self._leaves: dict[Hashable, Node] = {}
 
     def _leaf(self, key: Hashable, make: Callable[[], NDArray[Any]], varies: bool = True) -> Node:
-        """Positions and masks are the same for all layers."""
+        """The leaf of that key, made once: all layers share their positions and masks."""
         if key not in self._leaves:
             graph = self._shaping.graph
             self._leaves[key] = graph.varying(make) if varies else graph.constant(make())
         return self._leaves[key]
 
     def rotate(self, step: steps.Rotate, tensor: Tensor, x: Node) -> Node:
-        (size, turned, base, halves), places, rows = step.rotary, step.places, tensor.rows
-        if places:
-            positions = self._leaf(("positions", places), lambda: places.positions[:rows])
+        size, rotated, base, halves = step.rotary
+        index, rows, segments = step.index, tensor.rows, tensor.segments
+        if index:
+            positions = self._leaf(("positions", index), lambda: index.positions[:rows])
         else:
-            positions = self._leaf(
-                tensor.segments, partial(conv_indices.positions, tensor.segments), False
-            )
+            positions = self._leaf(segments, lambda: conv_indices.positions(segments), varies=False)
         heads = self._make(ggml.ggml_reshape_3d, x, size, tensor.width // size, rows)
-        settings = (turned, _HALVES if halves else _NEIGHBOURS, 0, base, *_NO_SCALING)
+        settings = (rotated, _HALVES if halves else _NEIGHBOURS, 0, base, *_NO_SCALING)
         result = self._make(ggml.ggml_rope_ext, heads, positions, None, *settings)
         return self._make(ggml.ggml_reshape_2d, result, tensor.width, rows)
 
-    def _mix(self, scores: Node, mask: Node | None, scale: float, values: Node, width: int) -> Node:
+    def _weighted_values(
+        self, scores: Node, mask: Node | None, scale: float, values: Node, width: int
+    ) -> Node:
         make = self._make
         weights = make(ggml.ggml_soft_max_ext, scores, mask, scale, 0.0)
         mixed = self._shaping.product(self._shaping.transposed(values), weights)
@@ -70,7 +71,7 @@ class Attending:
             mask = None
             if step.causal:
                 causal = partial(_causal_mask, lengths[0], bool(padded))
-                mask = self._leaf(("causal", causal.args), causal, False)
+                mask = self._leaf(("causal", causal.args), causal, varies=False)
             if padded:
                 keys, values = (
                     self._make(ggml.ggml_cast, shaping.widened(x, padded), ggml.GGML_TYPE_F16)
@@ -83,11 +84,11 @@ class Attending:
                 queries = shaping.heads(sources[4], firsts[0], lengths[0], count, size)
                 relative = self._relative_scores(queries, sources[3], lengths[1], step.origin)
                 scores = self._make(ggml.ggml_add, scores, relative)
-            results.append(self._mix(scores, mask, step.scale, values, tensor.width))
+            results.append(self._weighted_values(scores, mask, step.scale, values, tensor.width))
         return shaping.concatenate(results, axis=1)
 
     def _relative_scores(self, queries: Node, table: Node, keys: int, origin: int) -> Node:
-        """One product with a row for every distance; each query then reads its own stretch."""
+        """`[count, heads, queries, keys]` scores: a skewed view of a product with all distances."""
         size, length, heads, count = queries[0].ne
         distances = np.arange(1 - length, keys, dtype=np.int32)
         rows = np.clip(distances + origin, 0, table[0].ne[1] - 1)
@@ -99,53 +100,48 @@ class Attending:
         scores = self._shaping.product(table, queries)
         row, head, segment = scores[0].nb[1:]
         shape, strides = (keys, length, heads, count), (row - FLOAT, head, segment)
-        skewed = self._make(ggml.ggml_view_4d, scores, *shape, *strides, (length - 1) * FLOAT)
-        return self._make(ggml.ggml_cont, skewed)
+        start = (length - 1) * FLOAT
+        return self._shaping.copied(ggml.ggml_view_4d, scores, *shape, *strides, start)
 
-    def remember(self, step: steps.Remember, keys: Node, values: Node) -> Node:
-        memory, places, rows = step.memory, step.places, keys[0].ne[1]
-        pool, writes = (
-            self._pools[memory],
-            self._leaf(("writes", places), lambda: places.writes[:rows]),
-        )
+    def cache_write(self, step: steps.CacheWrite, keys: Node, values: Node) -> Node:
+        cache, index, rows = step.cache, step.index, keys[0].ne[1]
+        pool = self._pools[cache]
+        writes = self._leaf(("writes", index), lambda: index.writes[:rows])
         joined = self._shaping.concatenate([keys, values], axis=0)
-        heads = self._make(ggml.ggml_reshape_3d, joined, memory.head_size, 2 * memory.heads, rows)
+        heads = self._make(ggml.ggml_reshape_3d, joined, cache.head_size, 2 * cache.heads, rows)
         heads = self._shaping.widened(heads, pool.head_size)
         joined = self._make(ggml.ggml_reshape_2d, heads, pool.node[0].ne[0], rows)
         return self._make(ggml.ggml_set_rows, pool.node, joined, writes)
 
-    def recall(
-        self, step: steps.Recall, tensor: Tensor, queries: Node, written: Node = None
+    def cached_attention(
+        self, step: steps.CachedAttention, tensor: Tensor, queries: Node, written: Node = None
     ) -> Node:
-        """All streams attend to the whole pool at once, each under its own mask."""
-        memory, places, pool = step.memory, step.places, self._pools[step.memory]
-        cache, span = written or pool.node, pool.span(places.extent)
-        head, row = pool.head_size * cache[0].nb[0], cache[0].nb[1]
-        keys, values = (
-            self._make(
-                ggml.ggml_view_3d, cache, pool.head_size, span, memory.heads, row, head, start
-            )
-            for start in (0, memory.heads * head)
-        )
-        queries = self._shaping.heads(queries, 0, tensor.rows, 1, memory.head_size)
-        seen = partial(_stream_mask, places, tensor.rows, span, pool.is_flash)
+        """Attention of all streams over the whole cache at once, each under its own mask."""
+        cache, index, pool = step.cache, step.index, self._pools[step.cache]
+        entries, span = written or pool.node, pool.span(index.extent)
+        head, row = pool.head_size * entries[0].nb[0], entries[0].nb[1]
+        shape = (pool.head_size, span, cache.heads)
+        keys = self._make(ggml.ggml_view_3d, entries, *shape, row, head, 0)
+        values = self._make(ggml.ggml_view_3d, entries, *shape, row, head, cache.heads * head)
+        queries = self._shaping.heads(queries, 0, tensor.rows, 1, cache.head_size)
+        seen = partial(_stream_mask, index, tensor.rows, span, pool.is_flash)
         mask = self._leaf(("mask", seen.args), seen)
         if pool.is_flash:
             return flash_attention(self._shaping, queries, keys, values, mask, step.scale)
         scores = self._shaping.product(keys, queries)
-        return self._mix(scores, mask, step.scale, values, tensor.width)
+        return self._weighted_values(scores, mask, step.scale, values, tensor.width)
 
 
-def _nothing_seen(queries: int, keys: int, is_flash: bool) -> NDArray[Any]:
+def _full_mask(queries: int, keys: int, is_flash: bool) -> NDArray[Any]:
     return np.full((queries, keys), -np.inf, np.float16 if is_flash else np.float32)
 
 
 def _causal_mask(length: int, is_flash: bool) -> NDArray[Any]:
-    return np.triu(_nothing_seen(length, length, is_flash), 1)
+    return np.triu(_full_mask(length, length, is_flash), 1)
 
 
-def _stream_mask(places: CacheIndex, rows: int, span: int, is_flash: bool) -> NDArray[Any]:
-    mask = _nothing_seen(rows, span, is_flash)
+def _stream_mask(index: CacheIndex, rows: int, span: int, is_flash: bool) -> NDArray[Any]:
+    mask = _full_mask(rows, span, is_flash)
     for row in range(rows):
-        mask[row, places.reads[places.streams[row], : places.positions[row] + 1]] = 0
+        mask[row, index.reads[index.streams[row], : index.positions[row] + 1]] = 0
     return mask

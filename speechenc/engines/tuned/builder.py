@@ -10,12 +10,12 @@ import numpy as np
 from speechenc.arrays import Bytes, Indices
 from speechenc.engines import tensor as steps
 from speechenc.engines.kernels import levels, product, rowwise
-from speechenc.engines.kernels.compiler import Kernel, Rows
-from speechenc.engines.kernels.epilogue import Effect, Target
+from speechenc.engines.kernels.compiler import Rows
+from speechenc.engines.kernels.epilogue import PostOp, Target
 from speechenc.engines.kernels.layout import Layout, divide_up
 from speechenc.engines.native import Node
 from speechenc.engines.tensor import Tensor, ancestry
-from speechenc.engines.tuned.attending import Attending
+from speechenc.engines.tuned.attention_builder import AttentionBuilder
 from speechenc.engines.tuned.launcher import FLOAT, Launcher, Pending
 from speechenc.engines.tuned.panels import Panels
 from speechenc.engines.weights import Matrix
@@ -23,11 +23,11 @@ from speechenc.engines.weights import Matrix
 _CHEAP_DEPTH = 32  # A product this shallow is quicker to redo than to store and read back.
 
 
-class Lowering:
+class GraphBuilder:
     def __init__(
-        self, launcher: Launcher, attending: Attending, panels: Mapping[Matrix, Panels]
+        self, launcher: Launcher, attention: AttentionBuilder, panels: Mapping[Matrix, Panels]
     ) -> None:
-        self._launcher, self._attending, self._panels = launcher, attending, panels
+        self._launcher, self._attention, self._panels = launcher, attention, panels
 
     def lower(self, outputs: Sequence[Tensor]) -> list[Node]:
         launcher, tensors = self._launcher, ancestry(outputs)
@@ -43,31 +43,31 @@ class Lowering:
         floats, x = launcher.floats, sources[0] if sources else tensor
         match tensor.step:
             case steps.Add(operand) | steps.Multiply(operand) as step:
-                effect = Effect.ADD if isinstance(step, steps.Add) else Effect.MULTIPLY
+                post_op = PostOp.ADD if isinstance(step, steps.Add) else PostOp.MULTIPLY
                 if operand is not None:
-                    return launcher.pending(x).then(effect, operand)
-                other, x = sources[:: 1 if isinstance(launcher.made[sources[1]], Pending) else -1]
-                return launcher.pending(x).then(effect, floats(other))
+                    return launcher.pending(x).then(post_op, operand)
+                other = sources[1]
+                if isinstance(launcher.made[other], Pending):  # Fuse into its kernel instead.
+                    x, other = other, x
+                return launcher.pending(x).then(post_op, floats(other))
             case steps.Product(matrix, table):
                 return self._product(x, matrix, table)
             case steps.Activate(function):
                 return launcher.pending(x).then(function)
             case steps.NormaliseRows(epsilon, centred, groups):
-                return Pending(
-                    rowwise.normalise,
-                    dict(x=floats(x), epsilon=epsilon, centred=centred, groups=groups),
-                )
+                settings = dict(epsilon=epsilon, centred=centred, groups=groups)
+                return Pending(rowwise.normalise, dict(x=floats(x), **settings))
             case steps.Columns(start):
                 rows = floats(x)
                 return Rows(rows.node, rows.stride, offset=rows.offset + start * FLOAT)
             case steps.Attend() as step:
-                return self._attending.attend(step, *sources)
+                return self._attention.attend(step, *sources)
             case steps.Rotate() as step:
-                return self._attending.rotate(step, x)
-            case steps.Remember() as step:
-                return self._attending.remember(step, *sources)
-            case steps.Recall() as step:
-                return self._attending.recall(step, *sources)
+                return self._attention.rotate(step, x)
+            case steps.CacheWrite() as step:
+                return self._attention.cache_write(step, *sources)
+            case steps.CachedAttention() as step:
+                return self._attention.cached_attention(step, *sources)
             case steps.Regroup():
                 return launcher.made[x]
             case steps.Input():
@@ -83,19 +83,15 @@ class Lowering:
                 return Pending(rowwise.weighted_sum, dict(found, taps=range(len(weights))))
             case steps.Lookup(table):
                 found = dict(x=floats(x), zeros=_zeros(stride), table=table, taps=table.shape[1])
-                return self._plain(tensor, rowwise.lookup, **found, is_column=x.width == 1)
+                return launcher.plain(tensor, rowwise.lookup, **found, is_column=x.width == 1)
             case steps.EmbedLevels() as step:
                 return self._embed_levels(x, step)
             case steps.Reshape():
                 return Rows(launcher.whole(x), stride)
             case steps.Join():
                 parts = tuple((floats(source), source.width) for source in sources)
-                return self._plain(tensor, rowwise.join, parts=parts)
+                return launcher.plain(tensor, rowwise.join, parts=parts)
         raise NotImplementedError(tensor.step)
-
-    def _plain(self, tensor: Tensor, kernel: Kernel, **arguments: object) -> Rows:
-        """Launch a kernel that takes no effects."""
-        return self._launcher.finish(Pending(kernel, arguments), tensor.segments, tensor.width)
 
     def _product(self, x: Tensor, matrix: Matrix, table: Indices | None) -> Pending:
         panels = self._panels[matrix]
@@ -127,19 +123,11 @@ class Lowering:
     def _embed_levels(self, x: Tensor, step: steps.EmbedLevels) -> Rows:
         launch, strips, count = self._launcher.launch, step.table.strips, len(step.edges)
         source = dict(x=self._launcher.floats(x), rows=x.rows, width=x.width)
-        found = launch(
-            levels.find_levels, x.rows, 4 * x.width, "i", **source, edges=step.edges, count=count
-        )
-        sizes = dict(strip_count=len(strips), level_count=count + 1)
-        return launch(
-            levels.sum_levels,
-            x.rows,
-            strips[:, 0].nbytes,
-            **source,
-            levels=found,
-            strips=strips,
-            **sizes,
-        )
+        edges = dict(edges=step.edges, count=count)
+        found = launch(levels.find_levels, x.rows, 4 * x.width, "i", **source, **edges)
+        table = dict(strips=strips, strip_count=len(strips), level_count=count + 1)
+        stride = strips[:, 0].nbytes
+        return launch(levels.sum_levels, x.rows, stride, **source, levels=found, **table)
 
     def _normalise_segments(self, x: Tensor, step: steps.NormaliseSegments) -> Pending:
         launcher = self._launcher
@@ -159,7 +147,7 @@ class Lowering:
             epsilon=step.epsilon,
             per_column=step.per_column,
         )
-        return replace(source.then(Effect.STANDARDISE, statistics), segments=x.segments)
+        return replace(source.then(PostOp.STANDARDISE, statistics), segments=x.segments)
 
 
 def _is_cheap(pending: Pending) -> bool:

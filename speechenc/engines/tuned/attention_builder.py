@@ -11,61 +11,53 @@ from numpy.typing import NDArray
 from speechenc.arrays import Floats, Indices
 from speechenc.engines import conv_indices
 from speechenc.engines import tensor as steps
-from speechenc.engines.kernels import attention, cached_attention, rowwise
+from speechenc.engines.kernels import attention, rowwise
+from speechenc.engines.kernels.cached_attention import cache_write, cached_attention
 from speechenc.engines.kernels.compiler import Rows
 from speechenc.engines.kernels.instruction_sets import Precision
 from speechenc.engines.kernels.layout import divide_up
 from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.tensor import Segments, Tensor
-from speechenc.engines.tuned.launcher import FLOAT, Launcher, Pending, row_ranges
+from speechenc.engines.tuned.launcher import FLOAT, Launcher, row_ranges
 
 
-class Attending:
+class AttentionBuilder:
     def __init__(
         self, launcher: Launcher, precision: Precision, pools: Mapping[KVCache, NDArray[Any]]
     ) -> None:
         self._launcher, self._precision, self._pools = launcher, precision, pools
-        self._turns: dict[tuple[object, ...], Floats] = {}
+        self._rotations: dict[tuple[object, ...], Floats] = {}
 
     def rotate(self, step: steps.Rotate, x: Tensor) -> Rows:
-        key = (step.rotary, step.places, x.segments)
-        if key not in self._turns:
-            self._turns[key] = self._make_turns(step, x)
-        cosines, sines = self._turns[key]
-        rotary = step.rotary
-        pending = Pending(
-            rowwise.rotate,
-            dict(
-                x=self._launcher.floats(x),
-                cosines=cosines,
-                sines=sines,
-                size=rotary.head_size,
-                halves=rotary.halves,
-            ),
-        )
-        return self._launcher.finish(pending, x.segments, x.width)
+        key = (step.rotary, step.index, x.segments)
+        if key not in self._rotations:
+            self._rotations[key] = self._rotation_table(step, x)
+        cosines, sines = self._rotations[key]
+        tables = dict(cosines=cosines, sines=sines, size=step.rotary.head_size)
+        rows, halves = self._launcher.floats(x), step.rotary.halves
+        return self._launcher.plain(x, rowwise.rotate, x=rows, **tables, halves=halves)
 
-    def _make_turns(self, step: steps.Rotate, x: Tensor) -> Floats:
-        """For each row and each value of a head, the factor on itself and on its partner."""
-        size, turned, base, halves = step.rotary
-        pair_rates = base ** -(np.arange(0, turned, 2) / turned)
-        rates, signs = np.zeros(size, np.float32), np.resize(np.array([-1, 1], np.float32), size)
-        rates[:turned] = np.tile(pair_rates, 2) if halves else np.repeat(pair_rates, 2)
-        signs = np.sort(signs) if halves else signs
-        turns = np.empty((2, x.rows, size), np.float32)
+    def _rotation_table(self, step: steps.Rotate, x: Tensor) -> Floats:
+        """`[2, rows, head size]` factors: on each value (cosines), and on its partner (sines)."""
+        size, rotated, base, halves = step.rotary
+        pair_rates = base ** -(np.arange(0, rotated, 2) / rotated)
+        rates, minus_plus = np.zeros(size, np.float32), np.array([-1, 1], np.float32)
+        rates[:rotated] = np.tile(pair_rates, 2) if halves else np.repeat(pair_rates, 2)
+        signs = np.repeat(minus_plus, size // 2) if halves else np.tile(minus_plus, size // 2)
+        table = np.empty((2, x.rows, size), np.float32)
         positions = (
-            step.places.positions[: x.rows] if step.places else conv_indices.positions(x.segments)
+            step.index.positions[: x.rows] if step.index else conv_indices.positions(x.segments)
         )
 
         def fill() -> None:
             angles = positions.astype(np.float32)[:, None] * rates
-            turns[0], turns[1] = np.cos(angles), np.sin(angles) * signs
+            table[0], table[1] = np.cos(angles), np.sin(angles) * signs
 
-        if step.places:
+        if step.index:
             self._launcher.graph.before_each_run.append(fill)
         else:
             fill()
-        return turns
+        return table
 
     def _pack_keys(
         self, head: attention.Head, segments: Segments, keys: Tensor, values: Tensor | None
@@ -88,9 +80,9 @@ class Attending:
         self, step: steps.Attend, queries: Tensor, keys: Tensor, values: Tensor, *others: Tensor
     ) -> Rows:
         launcher, relative = self._launcher, None
-        is_refined = self._precision is Precision.BITS_8 and not step.coarse
-        precision = Precision.BITS_16 if is_refined else self._precision
-        head = attention.head_for(launcher.processor, precision, step.head_size)
+        needs_16_bits = self._precision is Precision.BITS_8 and not step.coarse
+        precision = Precision.BITS_16 if needs_16_bits else self._precision
+        head = attention.head_for(launcher.isa, precision, step.head_size)
         if step.origin is not None:
             table, its_queries = others
             packed = self._pack_keys(head, (table.rows,), table, None)
@@ -109,43 +101,45 @@ class Attending:
             ranges=ranges,
             count=len(ranges),
             heads=queries.width // head.size,
-            sharing=queries.width // keys.width,
+            group_size=queries.width // keys.width,
             scale=step.scale,
             causal=step.causal,
             head=head,
         )
 
-    def _pool(self, memory: KVCache) -> dict[str, object]:
-        return dict(pool=self._pools[memory], heads=memory.heads, size=range(memory.head_size))
+    def _pool(self, cache: KVCache) -> dict[str, object]:
+        return dict(pool=self._pools[cache], heads=cache.heads, size=range(cache.head_size))
 
-    def remember(self, step: steps.Remember, keys: Tensor, values: Tensor) -> Rows:
+    def cache_write(self, step: steps.CacheWrite, keys: Tensor, values: Tensor) -> Rows:
         launcher = self._launcher
         return launcher.launch(
-            cached_attention.remember,
+            cache_write,
             1,
             FLOAT,
             keys=launcher.floats(keys),
             values=launcher.floats(values),
-            writes=step.places.writes,
+            writes=step.index.writes,
             rows=keys.rows,
-            **self._pool(step.memory),
+            **self._pool(step.cache),
         )
 
-    def recall(self, step: steps.Recall, queries: Tensor, *after: Tensor) -> Rows:
-        launcher, memory, places = self._launcher, step.memory, step.places
+    def cached_attention(
+        self, step: steps.CachedAttention, queries: Tensor, *after: Tensor
+    ) -> Rows:
+        launcher, cache, index = self._launcher, step.cache, step.index
         return launcher.launch(
-            cached_attention.recall,
+            cached_attention,
             queries.rows,
             queries.width * FLOAT,
             queries=launcher.floats(queries),
             after=tuple(map(launcher.floats, after)),
-            reads=places.reads,
-            streams=places.streams,
-            positions=places.positions,
+            reads=index.reads,
+            streams=index.streams,
+            positions=index.positions,
             rows=queries.rows,
-            sharing=queries.width // (memory.heads * memory.head_size),
+            group_size=queries.width // cache.width,
             scale=step.scale,
-            **self._pool(memory),
+            **self._pool(cache),
         )
 
 
