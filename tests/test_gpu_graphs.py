@@ -146,7 +146,7 @@ def test_no_graph_holds_what_a_gpu_refuses(name, kind, monkeypatch):
     assert bool(family.decoder) == bool(published.decoder)
     if family.decoder:
         parameters = Parameters(family.dialects[0].decoder, None)
-        decode_fixed(walker, family.decoder.build(published.decoder, parameters), frames, 1)
+        decode_fixed(walker, family.decoder.network(published.decoder, parameters), frames, 1)
         assert "set_rows" in walker.kinds
         assert ("flash_attn_ext" in walker.kinds) == (kind != "f32")
     assert "mul_mat" in walker.kinds

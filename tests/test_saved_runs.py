@@ -15,6 +15,8 @@ import pytest
 import speechenc
 from reference.checkpoints import rebuild
 from speechenc.cli.app import run
+from speechenc.corpus.resume_key import KEYED
+from speechenc.options import TASKS, FormatOptions, LoadOptions, field_names
 from tests.foreign_files import write_whisper_bin
 from tests.helpers import STORED, write_clip
 from tests.records import copy_outputs, restore_records
@@ -67,6 +69,11 @@ def test_a_run_resumes_from_its_record(cli, checkpoint, monkeypatch, line):
     add_input("b")
     outcome, count = cli(*shlex.split(line)), 2 if "each" in line else 1
     assert outcome.err.splitlines()[-1].startswith(f"{count} done, {count} skipped, 0 failed")
+
+
+def test_every_option_is_in_the_key_or_cannot_change_a_result():
+    others = {"device", "threads", "stop", "watch"}
+    assert field_names(*TASKS.values(), LoadOptions, FormatOptions) == {*KEYED, *others}
 
 
 if __name__ == "__main__":

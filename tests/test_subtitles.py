@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import speechenc
 from speechenc.errors import UsageError
+from speechenc.options import FormatOptions
 from speechenc.output.sink import Sink
 from speechenc.output.subtitles import write_srt, write_vtt
 from speechenc.results import Segment, Transcript, Word
@@ -29,7 +30,8 @@ def piece(*segments):
 
 def written(writer, segments, *limits):
     sink = Sink(io.BytesIO(), "id", "path")
-    writer(sink, map(piece, segments), *limits)
+    options = dict(zip(("max_line_width", "max_line_count"), limits, strict=False))
+    writer(sink, map(piece, segments), FormatOptions(**options))
     return sink.file.getvalue().decode()
 
 
@@ -134,7 +136,7 @@ def test_cues_are_written_before_the_stream_ends():
         yield from (piece(said("One more short sentence.", 3 * n)) for n in range(3))
         assert b"sentence" in sink.file.getvalue()
 
-    write_srt(sink, pieces())
+    write_srt(sink, pieces(), FormatOptions())
 
 
 @pytest.mark.parametrize("limit", ["max_line_width", "max_line_count"])

@@ -1,7 +1,9 @@
 """`transcribe` and `align` on small random models: all that does not need the text to be right."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +13,8 @@ import speechenc
 from speechenc.models.decoding.transcriber import ChunkTranscript
 from speechenc.models.moonshine.transcriber import MoonshineTranscriber
 from speechenc.results import Segment
-from tests.foreign_files import read_gguf, write_gguf
-from tests.helpers import SAMPLE
+from tests.foreign_files import read_gguf, write_gguf, write_whisper_bin
+from tests.helpers import SAMPLE, write_clip
 
 
 @pytest.fixture(scope="module")
@@ -102,3 +104,28 @@ def test_align_never_overwrites_its_transcript(cli, small_gguf, tmp_path):
     )
     cli("align", "clip.flac", "-m", small_gguf).assert_fails(2, "transcript")
     assert (tmp_path / "text.txt").read_text() == "A bad cab."
+
+
+@pytest.mark.parametrize("target", ["Moonshine.forward", "TextDecoder.logits"])
+def test_our_own_bug_in_a_running_graph_is_not_blamed_on_the_file(moonshine, monkeypatch, target):
+    monkeypatch.setattr(f"speechenc.models.moonshine.network.{target}", lambda *_: [][0])
+    with speechenc.load(moonshine) as model, pytest.raises(IndexError):
+        model.transcribe(SAMPLE)
+
+
+@pytest.mark.parametrize("name", ["moonshine", "seamless", "whisper"])
+def test_no_number_in_a_decoders_settings_gives_a_traceback(cli, checkpoint, name):
+    source = checkpoint(name)
+    if name == "whisper":
+        source = write_whisper_bin(source, Path("whisper.bin"), [bytes([n]) for n in range(256)])
+    metadata, tensors = read_gguf(speechenc.convert(source, "whole.gguf", "f32"))
+    write_clip("clip.wav", 0.3)
+    options = {"moonshine": [], "seamless": ["-l", "en"], "whisper": ["--words"]}[name]
+    keys = [key for key in metadata if re.search("token|decoder|alignment", key)]
+    statuses = set()
+    for number, key in enumerate(keys):
+        if np.asarray(metadata[key]).dtype.kind == "i" and not key.startswith("tokenizer.ggml.tok"):
+            huge = (np.asarray(metadata[key]) + 100_000).tolist()
+            path = write_gguf(f"{number}.gguf", metadata | {key: huge}, tensors)
+            statuses.add(cli("transcribe", "clip.wav", "-q", "-m", path, *options).status)
+    assert statuses == {0, 1}

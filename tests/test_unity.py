@@ -32,7 +32,7 @@ def text_decoder_in(path):
     network = build_network(read_model(path))
     names, decoder = network.dialect.decoder, network.family.decoder
     config = names.read_config(network.file, decoder.config)
-    return decoder.build(config, Parameters(names, network.file))
+    return decoder.network(config, Parameters(names, network.file))
 
 
 @each_layout

@@ -37,6 +37,7 @@ class Speech:
 
 
 def _blocks(audio: Audio, options: AudioOptions) -> Blocks:
+    options.check_source(isinstance(audio, np.ndarray))
     rate = int(options.sample_rate or 0)
     if isinstance(audio, np.ndarray):
         return array_blocks(audio, rate)
