@@ -10,7 +10,13 @@ import numpy as np
 from safetensors import safe_open
 
 from reference import family_modules, load_reference
-from reference.checkpoints import SHAPES, rebuild, voice_like
+from reference.checkpoints import (
+    SHAPES,
+    decoder_sources,
+    rebuild,
+    rebuild_with_two_decoder_blocks,
+    voice_like,
+)
 
 STORED = Path(__file__).parents[1] / "tests" / "stored"
 
@@ -28,6 +34,19 @@ def store(name, save):
         reference = load_reference(rebuild(folder, Path(scratch, name)))
         layers = reference.layers(voice_like(reference.stored_samples))
     np.savez_compressed(folder / "expected.npz", samples=reference.stored_samples, **layers)
+    if hasattr(reference, "logits"):
+        store_logits(folder, layers["output"])
+
+
+def store_logits(folder, frames):
+    """`[2, 12]` random tokens, and the `[2, 12, vocabulary]` logits that follow each."""
+    with tempfile.TemporaryDirectory() as scratch:
+        reference = load_reference(rebuild_with_two_decoder_blocks(folder, Path(scratch, "model")))
+        vocabulary = reference.whole.get_output_embeddings().out_features
+        # Not token 0: SeamlessM4T gives padding no position, and no decoding ever feeds it.
+        tokens = np.random.RandomState(0).randint(1, vocabulary, (2, 12))
+        logits = list(map(reference.logits, decoder_sources(frames), tokens))
+    np.savez_compressed(folder / "decoder.npz", tokens=tokens, logits=logits)
 
 
 for module in family_modules():

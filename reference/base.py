@@ -1,5 +1,6 @@
 import torch
 import transformers
+from transformers.modeling_outputs import BaseModelOutput
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -40,3 +41,27 @@ class Reference(torch.nn.Module):
         for hook in hooks:
             hook.remove()
         return {"encoder": found["output"]} | found
+
+
+class EncoderDecoder(Reference):
+    """A model, `whole`, whose text decoder cross-attends to the encoder's frames."""
+
+    @torch.inference_mode()
+    def logits(self, frames, tokens):
+        """`[tokens, vocabulary]`: what follows each token, from one pass with no cache."""
+        encoded = BaseModelOutput(torch.as_tensor(frames)[None])
+        encoded.attention_mask = None  # Moonshine's encoder also returns one.
+        tokens = torch.as_tensor(tokens)[None]
+        output = self.whole(encoder_outputs=encoded, decoder_input_ids=tokens, use_cache=False)
+        return output.logits[0].numpy()
+
+
+class SpeechLanguageModel(Reference):
+    """A model, `whole`, whose language model reads the frames as a part of its prompt."""
+
+    @torch.inference_mode()
+    def logits(self, frames, tokens):
+        """`[tokens, vocabulary]`: what follows each token, when the frames come before them all."""
+        embedded = self.whole.get_input_embeddings()(torch.as_tensor(tokens))
+        rows = torch.cat([torch.as_tensor(frames), embedded])[None]
+        return self.whole(inputs_embeds=rows, use_cache=False).logits[0, len(frames) :].numpy()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 import zlib
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 SHAPES = "shapes.json"
+
+_FIRST_DECODER_BLOCK = re.compile(r"((?:decoder|language_model(?:\.model)?)\.layers)\.0\.")
 
 
 def random_tensor(name, shape):
@@ -32,6 +35,27 @@ def rebuild(stored, folder):
     shutil.copytree(stored, folder, ignore=shutil.ignore_patterns("*.npz", SHAPES))
     write_random_weights(json.loads(Path(stored, SHAPES).read_text()), folder)
     return folder
+
+
+def rebuild_with_two_decoder_blocks(stored, folder):
+    """Like `rebuild`. One block would show neither a prompt's mask nor caches that are mixed up."""
+    shutil.copytree(stored, folder, ignore=shutil.ignore_patterns("*.npz", SHAPES))
+    shapes = json.loads(Path(stored, SHAPES).read_text())
+    shapes |= {_FIRST_DECODER_BLOCK.sub(r"\1.1.", name): shape for name, shape in shapes.items()}
+    write_random_weights(shapes, folder)
+    config = json.loads(Path(stored, "config.json").read_text())
+    if text := config.get("text_config"):
+        text["num_hidden_layers"] = 2
+        text.pop("layer_types", None)
+    else:
+        config |= dict.fromkeys(config.keys() & {"decoder_layers", "decoder_num_hidden_layers"}, 2)
+    Path(folder, "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def decoder_sources(frames):
+    """The encoder frames that each of the two stored sequences of tokens was given."""
+    return [frames, frames[len(frames) // 2 :]]
 
 
 def voice_like(count, seed=0):

@@ -49,6 +49,10 @@ def write_clip(path, seconds=1.0, seed=0):
     return samples
 
 
+def transcriber_of(model):
+    return model._transcription.reader.transcriber
+
+
 def layer_of(model, samples, layer):
     """A layer by its name in a reference's results."""
     if layer == "ctc":

@@ -1,16 +1,22 @@
 """Every family against the stored outputs of transformers, which `python -m reference` writes."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
 import speechenc
-from reference.checkpoints import voice_like
+from reference.checkpoints import decoder_sources, rebuild_with_two_decoder_blocks, voice_like
 from reference.corpus import COSINE, cosines, relative_error
 from speechenc.engines.kernels.instruction_sets import usable_processors
+from speechenc.models.layers.language_model import LanguageModel
 from speechenc.models.registry import CATALOGUE
-from tests.helpers import SMALL_MODELS, STORED, layer_of
+from tests.helpers import SMALL_MODELS, STORED, layer_of, transcriber_of
 
 FASTEST_AND_STOCK = [*(processor.name for processor in usable_processors()[:1]), "stock"]
+WITH_DECODERS = [name for name in SMALL_MODELS if (STORED / name / "decoder.npz").exists()]
+LOGIT_ERROR = {"f32": 1e-4, "f16": 5e-3, "q8_0": 0.1}
+"""The most relative error in any one step. That of `q8_0` matches its cosine in `COSINE`."""
 
 every_model = pytest.mark.parametrize("name", SMALL_MODELS)
 
@@ -41,6 +47,43 @@ def test_output_at_smaller_types(checkpoint, kernels, name, kind):
     samples, expected = stored(name)
     with speechenc.load(f"{checkpoint(name)}:{kind}", device="cpu") as model:
         assert cosines(layer_of(model, samples, "output"), expected["output"]).mean() > COSINE[kind]
+
+
+@pytest.fixture(scope="module")
+def decoder_checkpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("decoders")
+    return cache(lambda name: rebuild_with_two_decoder_blocks(STORED / name, folder / name))
+
+
+@pytest.mark.parametrize("name", WITH_DECODERS)
+@pytest.mark.parametrize("kind", LOGIT_ERROR)
+def test_decoder_logits_after_a_prompt_and_cached_steps(decoder_checkpoint, kernels, name, kind):
+    """Two streams, with different frames and lengths of prompt, that swap places at each step."""
+    expected = np.load(STORED / name / "decoder.npz")
+    tokens, logits = expected["tokens"], expected["logits"]
+    frames = decoder_sources(stored(name)[1]["output"])
+    order, lengths = np.array([0, 1]), np.array([5, 2])
+    with speechenc.load(f"{decoder_checkpoint(name)}:{kind}", device="cpu") as model:
+        transcriber = transcriber_of(model)
+        assert (model.engine.path, transcriber.network.depth) == (kernels, 2)
+        prompts = [transcriber.network.embed(tokens[n, : lengths[n]]) for n in order]
+        sources = frames
+        if isinstance(transcriber.network, LanguageModel):
+            prompts, sources = list(map(np.vstack, zip(frames, prompts, strict=True))), ()
+        room = max(map(len, prompts)) + tokens.shape[1]
+        with transcriber.streams(2, room, sources) as streams:
+            found, wanted = [*streams.begin(prompts, order)], [*logits[order, lengths - 1]]
+            while lengths.max() < tokens.shape[1]:
+                order, lengths = order[::-1], lengths[::-1] + 1
+                found.extend(streams.advance([1, 0], tokens[order, lengths - 1]).copy())
+                wanted.extend(logits[order, lengths - 1])
+    assert max(map(relative_error, found, wanted)) < LOGIT_ERROR[kind]
+
+
+def test_every_family_with_a_decoder_has_stored_logits(checkpoint):
+    for name in SMALL_MODELS:
+        with speechenc.load(checkpoint(name)) as model:
+            assert bool(model.network.family.decoder) == (name in WITH_DECODERS), name
 
 
 @every_model

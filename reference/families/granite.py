@@ -8,7 +8,7 @@ import transformers
 from safetensors.numpy import save_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
-from reference.base import Reference
+from reference.base import SpeechLanguageModel
 from reference.checkpoints import random_tensor
 
 # The front end is torchaudio's, in plain PyTorch. Its wheel also loads a CUDA library on import,
@@ -18,7 +18,7 @@ sys.modules.setdefault("torchaudio._extension", Mock(_IS_TORCHAUDIO_EXT_AVAILABL
 MODEL_TYPES = ("granite_speech", "granite_speech_plus")
 
 
-class Model(Reference):
+class Model(SpeechLanguageModel):
     stored_samples = 16000
 
     def __init__(self, folder):

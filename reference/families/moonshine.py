@@ -2,12 +2,12 @@ import torch
 from tokenizers import Tokenizer, models
 from transformers import MoonshineConfig, MoonshineForConditionalGeneration
 
-from reference.base import Reference
+from reference.base import EncoderDecoder
 
 MODEL_TYPES = ("moonshine",)
 
 
-class Model(Reference):
+class Model(EncoderDecoder):
     def __init__(self, folder):
         super().__init__()
         self.whole = MoonshineForConditionalGeneration.from_pretrained(folder).eval()

@@ -6,13 +6,13 @@ import transformers
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from reference.base import Reference
+from reference.base import SpeechLanguageModel
 from reference.checkpoints import random_tensor
 
 MODEL_TYPES = ("qwen3_asr",)
 
 
-class Model(Reference):
+class Model(SpeechLanguageModel):
     stored_samples = 24000
 
     def __init__(self, folder):

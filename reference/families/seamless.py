@@ -9,6 +9,7 @@ from transformers import (
     SeamlessM4TFeatureExtractor,
 )
 
+from reference.base import EncoderDecoder
 from reference.checkpoints import write_random_weights
 from reference.families.w2v_bert import Conformer
 
@@ -17,7 +18,7 @@ MODEL_TYPES = ("seamless_m4t", "seamless_m4t_v2")
 TOKENS = ["<pad>", "<unk>", "<s>", "</s>", *"▁abé", "▁a", "__eng__", "__cmn_Hant__"]
 
 
-class Model(Conformer):
+class Model(Conformer, EncoderDecoder):
     def __init__(self, folder):
         super().__init__(folder)
         self.whole = AutoModelForSpeechSeq2Seq.from_pretrained(folder).eval()

@@ -4,12 +4,12 @@ from functools import partial
 from tokenizers import Tokenizer, models
 from transformers import WhisperConfig, WhisperFeatureExtractor, WhisperForConditionalGeneration
 
-from reference.base import Reference
+from reference.base import EncoderDecoder
 
 MODEL_TYPES = ("whisper",)
 
 
-class Model(Reference):
+class Model(EncoderDecoder):
     def __init__(self, folder):
         super().__init__()
         self.whole = WhisperForConditionalGeneration.from_pretrained(folder, dtype="float32").eval()

@@ -15,6 +15,7 @@ from reference.corpus import data_folder, read, relative_error, trained
 from speechenc.models.decoding.search import Request, search
 from speechenc.models.decoding.streams import Streams
 from speechenc.models.decoding.transcriber import Clip, DecodeOptions, Recording
+from tests.helpers import transcriber_of
 
 FIXTURES = data_folder() / "fixtures"
 WITH_DECODERS = [
@@ -134,7 +135,7 @@ def test_a_pair_that_is_incomplete_or_ambiguous_says_so(cli, tmp_path):
 def test_a_language_model_gives_the_same_text_in_any_batch(family, beam):
     samples = read(FIXTURES / "jfk.wav")
     with speechenc.load(f"{FIXTURES / family / 'hf'}:q8_0") as model:
-        transcriber = model._transcription.reader.transcriber
+        transcriber = transcriber_of(model)
         frames = [
             model.encode(samples[:n], sample_rate=16000).embeddings for n in (176000, 9000, 50000)
         ]
@@ -149,13 +150,12 @@ def test_a_language_model_gives_the_same_text_in_any_batch(family, beam):
 def test_decoders_with_cross_attention_on_random_weights(checkpoint, name, kernels, logged):
     reference, samples = load_reference(checkpoint(name)), voice_like(20000)
     with speechenc.load(f"{checkpoint(name)}:f32") as model:
-        transcriber, features = model._transcription.reader.transcriber, reference.features(samples)
+        transcriber, features = transcriber_of(model), reference.features(samples)
         prompt = [transcriber.config.start_token, 4]
         frames = model._frames.layers_of(samples, ("output",))[0]
         with transcriber.streams(1, 14, [frames]) as streams:
             (found,) = search(streams, [Request(transcriber.network.embed(prompt), 12)], ())
-    tokens = torch.tensor([[*prompt, *found.tokens[:-1]]])
-    expected = reference.whole(features, decoder_input_ids=tokens).logits[0, 1:].numpy()
+    expected = reference.logits(reference(features)[0], [*prompt, *found.tokens[:-1]])[1:]
     assert relative_error(np.concatenate(logged), expected) < 1e-4
     assert list(found.tokens) == expected.argmax(1).tolist()
 
