@@ -18,21 +18,21 @@ _BLANK, _INSIDE, _BETWEEN, _WILDCARD, _SPACE, _FIRST_LETTER = range(6)
 # Costs, in nats below the frame's likeliest symbol.
 _WILDCARD_COST = 2.0
 _WILDCARD_ENTRY_COST = 10.0
-"""Keeps a word beside its neighbour when untranscribed speech holds the same word."""
+"""For entering a wildcard, so that a word is not drawn to its double in untranscribed speech."""
 _INSIDE_COST = 0.05
 """For a blank within a word, so that no word reaches across a silence."""
 _MISHEARD_COST = 6.0
-"""Beyond this a cost hardly grows: a sure model is still wrong at times."""
+"""The cost beyond which a symbol's hardly grows, since a sure model is still wrong at times."""
 _EXIT_COST, _LEFT_OUT_COST = 30.0, 0.125
 _LEFT_OUT_COST_IF_HEARD = 2.0
-"""A decoder's text is spoken, however poorly a model of another language hears it."""
+"""Per state left out of a decoder's text, which is spoken however poorly the CTC model hears it."""
 
 _SPOKEN_SIGNS = "%&@#§"
 _PART_BREAK = re.compile(r"[-/_,\u2010-\u2015\u2026\u3001\u3002\uff0c]|\.\.")
 
 
 def _folded(text: str) -> str:
-    """Without case or accents."""
+    """The text without case or accents."""
     plain = unicodedata.normalize("NFKD", text).casefold()
     return "".join(character for character in plain if not unicodedata.combining(character))
 
@@ -42,12 +42,12 @@ def _is_letter(character: str) -> bool:
 
 
 def letters_of(word: str) -> str:
-    """Without case, accents or punctuation."""
+    """A word's letters, without case, accents or punctuation."""
     return _folded("".join(filter(_is_letter, word)))
 
 
 def _is_read_out(character: str) -> bool:
-    """A digit or sign, which stands for a whole word."""
+    """Whether it is a digit or sign, which stands for a whole word."""
     kind = unicodedata.category(character)
     return kind[0] == "N" or kind in ("Sc", "Sm") or character in _SPOKEN_SIGNS + "°"
 
@@ -62,7 +62,7 @@ def spoken_length(word: str) -> int:
 
 
 class Spelling:
-    """Numerals and words outside the alphabet get no labels: the wildcard takes their sound."""
+    """The states that spell a transcript. A wildcard takes numerals and foreign words."""
 
     def __init__(self, words: Sequence[str], alphabet: Alphabet, was_heard: bool = False) -> None:
         """Words that a decoder has heard are romanised where the alphabet lacks their letters."""
@@ -79,17 +79,19 @@ class Spelling:
         states = [(_WILDCARD, 0, -1), (_BETWEEN, 0, -1)]  # Column, leap, owner.
 
         def add(column: int, blanks: list[int], owner: int = -1) -> None:
-            """Only a symbol that differs from the last may follow it with no blank between."""
+            """Append blanks and a symbol, which may leap them if it differs from the last."""
             leap = len(blanks) + 1 if blanks and column != states[-1][0] else 0
-            states.extend((blank, 2 * (blank == _BETWEEN), -1) for blank in blanks)
+            states.extend((blank, 2 if blank == _BETWEEN else 0, -1) for blank in blanks)
             states.append((column, leap, owner))
 
         for index, (number, part) in enumerate(parts):
             if index and " " in self._symbols:
                 add(_SPACE, [_BLANK])
-            for place, letter in enumerate(part):
+            blanks = [_WILDCARD, _BETWEEN] if index else []
+            for letter in part:
                 column = self._letters.setdefault(letter, _FIRST_LETTER + len(self._letters))
-                add(column, [_INSIDE] if place else [_WILDCARD, _BETWEEN] if index else [], number)
+                add(column, blanks, number)
+                blanks = [_INSIDE]
         states += [(_WILDCARD, 0, -1), (_BETWEEN, 2, -1)] if parts else []
         columns, leaps, owners = np.array(states, np.int32).T.copy()
         # Text is left out from a state that every gap has, so it takes no frame from any word.
@@ -133,7 +135,7 @@ class Spelling:
         return [part for part in known if part]
 
     def scores(self, log_probabilities: Floats) -> Floats:
-        """`[frames, columns]` for the chain: how far each is below the likeliest symbol."""
+        """The chain's `[frames, columns]` scores: how far each is below the likeliest symbol."""
         below = log_probabilities - log_probabilities.max(1, keepdims=True)
         below = np.maximum(below, np.maximum(0.1 * below - 0.9 * _MISHEARD_COST, -20))
 

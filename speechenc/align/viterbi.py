@@ -21,7 +21,7 @@ _UNFINISHED = 1e5
 
 @dataclass(frozen=True)
 class Chain:
-    """What has to be said. A path stays in a state, steps to the next, or leaps over a blank."""
+    """The states of a text. A path stays in a state, steps to the next, or leaps over a blank."""
 
     columns: Indices
     """For each state, the column of the scores that it emits."""
@@ -43,7 +43,7 @@ class _Block:
 
     low: int
     states: NDArray[np.int16]
-    """Counted from `low`."""
+    """`[frames, paths]` of states, counted from `low`."""
     scores: NDArray[np.float16]
     parents: NDArray[np.intp]
     """The column of the block before that each path continues."""

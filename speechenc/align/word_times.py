@@ -19,7 +19,7 @@ _MOST_GROWTH = 0.5
 def place_words(
     written: list[str], found: dict[int, Word], heard: list[Word], span: tuple[float, float]
 ) -> list[Word]:
-    """`found` has some of the written words, by number; `heard` is the greedy reading."""
+    """Every written word with a time, from those `found` (by number) and those greedily `heard`."""
     return _completed(written, _grown(_as_heard(found, heard), heard), heard, span)
 
 
@@ -29,9 +29,9 @@ def overlapping(heard: list[Word], start: float, end: float) -> list[Word]:
 
 
 def _as_heard(found: dict[int, Word], heard: list[Word]) -> dict[int, Word]:
-    """A word that is heard as it is written keeps all of that time, and its neighbours give way.
+    """The found words, with the whole time of those that are heard as they are written.
 
-    Otherwise a short word that is written but not said would take some frames of theirs.
+    Neighbours give way, or a short word that is written but not said would take their frames.
     """
     claims = {}
     for number, word in sorted(found.items(), key=lambda item: item[1].probability):
@@ -51,7 +51,7 @@ def _as_heard(found: dict[int, Word], heard: list[Word]) -> dict[int, Word]:
 
 
 def _grown(found: dict[int, Word], heard: list[Word]) -> dict[int, Word]:
-    """Each word takes the rest of the heard words that it lies in, unless a neighbour has some."""
+    """The found words, widened to the heard words that they lie in, unless a neighbour has some."""
     grown, previous_end = {}, -np.inf
     starts = [*(word.start for word in found.values()), np.inf][1:]
     for (number, word), next_start in zip(found.items(), starts, strict=False):
@@ -68,7 +68,7 @@ def _grown(found: dict[int, Word], heard: list[Word]) -> dict[int, Word]:
 def _completed(
     written: list[str], found: dict[int, Word], heard: list[Word], span: tuple[float, float]
 ) -> list[Word]:
-    """Each run of missing words goes between the words that were found around it."""
+    """All the words, with each run of missing ones between those that were found around it."""
     words: list[Word] = []
     for is_found, group in groupby(range(len(written)), found.__contains__):
         numbers = list(group)

@@ -3,7 +3,7 @@
 from typing import Literal
 
 SAMPLE_RATE = 16000
-"""What every family takes."""
+"""The rate in hertz that every model takes."""
 
 RawEncoding = Literal[
     "u8", "s8", "s16le", "s16be", "s24le", "s24be", "s32le", "s32be",

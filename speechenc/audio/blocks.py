@@ -34,7 +34,7 @@ class Block:
         return self.start + len(self.samples) / self.rate
 
     def sample_at(self, time: float) -> int:
-        """Or the nearer edge. Rounding the times apart makes it the same wherever blocks begin."""
+        """The index of a time, within the block. Rounded apart, it holds wherever blocks begin."""
         if time >= self.end:
             return len(self.samples)
         return max(round(time * self.rate) - round(self.start * self.rate), 0)
@@ -54,7 +54,7 @@ def full_scale(samples: NDArray[Any]) -> Floats:
         with np.errstate(over="ignore"):  # What overflows is refused later, as infinite.
             return samples.astype(np.float32, copy=False)
     half = 2.0 ** (8 * samples.dtype.itemsize - 1)
-    return samples.astype(np.float32) / half - (samples.dtype.kind == "u")
+    return samples.astype(np.float32) / half - (1 if samples.dtype.kind == "u" else 0)
 
 
 def array_blocks(samples: NDArray[Any], rate: int) -> Blocks:
@@ -63,8 +63,6 @@ def array_blocks(samples: NDArray[Any], rate: int) -> Blocks:
     columns = samples[:, None] if samples.ndim == 1 else samples
     if columns.ndim != 2 or not 0 < columns.shape[1] <= MOST_CHANNELS:
         raise AudioError(f"the samples have shape {samples.shape}; give [frames, channels]")
-    size = BLOCK_SECONDS * rate
+    size, seconds = BLOCK_SECONDS * rate, len(columns) / rate
     for first in range(0, len(columns), size):
-        yield Block(
-            full_scale(columns[first : first + size]), rate, first / rate, len(columns) / rate
-        )
+        yield Block(full_scale(columns[first : first + size]), rate, first / rate, seconds)

@@ -18,11 +18,11 @@ from speechenc.audio.timeline import on_timeline
 from speechenc.errors import AudioError, UsageError
 
 _UNKNOWN_SIZE = 0x7FFF0000
-"""A program that cannot go back to fill in a WAV's size leaves 0, or at least this."""
+"""The least WAV size that, like 0, was left by a program that could not go back to fill it in."""
 _SLACK = 0.15
 """Seconds by which timestamps and stated lengths may be off, with nothing amiss."""
 _MP3_SLACK = 0.001
-"""Its timestamps are counts of frames, so any gap is a frame that was lost."""
+"""The same for MP3, whose timestamps count frames, so that any gap is a frame that was lost."""
 _LENGTH_IS_GUESSED = ("aac", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
 _LEAD_INS = {
     ("wav", "pcm"): 0,
@@ -32,13 +32,13 @@ _LEAD_INS = {
     ("mp3", "mp3"): 3,
     ("ogg", "opus"): 3,
 }
-"""Where a seek gives the samples of a whole decode, after the decoder has had these seconds.
+"""By container and codec, the seconds after which a seek gives the samples of a whole decode.
 
-It does not for AAC (its noise has no seed), Vorbis (loose timestamps) or WebM (whole milliseconds).
+It never does for AAC (unseeded noise), Vorbis (loose timestamps) or WebM (whole milliseconds).
 """
 _PYAV = int(av.__version__.partition(".")[0])
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
-"""Before PyAV 19, which dropped this option, a tag that is not UTF-8 would stop the opening."""
+"""The option that lets a tag be other than UTF-8, which PyAV needs before version 19."""
 
 _log = logging.getLogger("speechenc")
 
@@ -58,9 +58,9 @@ def decode(
     stop: threading.Event | None = None,
     offset: float = 0,
 ) -> Blocks:
-    """Setting `stop` ends a pipe as if its writer had closed it.
+    """The blocks of a file, or of standard input for `-`. Those before `offset` may be left out.
 
-    Blocks before `offset` may be left out.
+    Setting `stop` ends a pipe as if its writer had closed it.
     """
     name, is_standard = name_of(path), path == "-"
     try:
@@ -80,7 +80,7 @@ def decode(
 
 
 def _open(path: str, flags: int) -> int:
-    """Opening a FIFO would wait for its writer, with no way to stop."""
+    """A descriptor, opened without waiting for a FIFO's writer, which could not be stopped."""
     descriptor = os.open(path, flags | os.O_NONBLOCK)
     os.set_blocking(descriptor, True)
     return descriptor
@@ -105,19 +105,18 @@ class _Decoder:
             with av.open(self._file, "r", encoding, self._options, **_LENIENT_TAGS) as file:
                 yield from self._track_blocks(file)
         except av.FFmpegError as error:
-            raise AudioError(
-                f"{self._name}: not audio that can be decoded ({error.strerror})"
-            ) from error
+            raise self._error(f"not audio that can be decoded ({error.strerror})") from error
+
+    def _error(self, cause: str) -> AudioError:
+        return AudioError(f"{self._name}: {cause}")
 
     def _check_wav_header(self) -> None:
-        """FFmpeg reads RIFX as noise, and does not tell when a WAV is shorter than it says."""
+        """Note a WAV's true size, and refuse RIFX: FFmpeg hides a cut, and reads RIFX as noise."""
         head = self._file.peek(8) if self._is_pipe else os.pread(self._file.fileno(), 8, 0)
         if not head:
-            raise AudioError(f"{self._name}: it is empty")
+            raise self._error("it is empty")
         if head.startswith(b"RIFX"):
-            raise AudioError(
-                f"{self._name}: big-endian WAV (RIFX) is not supported; convert it with sox"
-            )
+            raise self._error("big-endian WAV (RIFX) is not supported; convert it with sox")
         if head.startswith(b"RIFF"):
             # Searching all of a short clip for a codec hidden in its PCM takes 3 ms.
             self._options["max_probe_packets"] = "1"
@@ -131,32 +130,29 @@ class _Decoder:
     def _track_blocks(self, container: InputContainer) -> Iterator[Block]:
         track = container.streams.best("audio") or next(iter(container.streams.audio), None)
         if track is None:
-            raise AudioError(f"{self._name}: it has no audio track")
+            raise self._error("it has no audio track")
         if track.codec_context is None:
-            raise AudioError(
-                f"{self._name}: FFmpeg has no decoder for its {container.format.name} audio"
-            )
+            raise self._error(f"FFmpeg has no decoder for its {container.format.name} audio")
         origin, length = _origin(container, track), self._length(container, track)
         has_sought = self._seek(container, track, length)
         slack = _MP3_SLACK if container.format.name == "mp3" else _SLACK
-        start, end = 0.0 if has_sought else None, None
+        start = 0.0 if has_sought else None
+        end = None
         for block in on_timeline(self._frames(container, track), origin, slack, has_sought):
             if block.rate not in RATES:
-                raise AudioError(f"{self._name}: its sample rate, {block.rate} Hz, cannot be right")
+                raise self._error(f"its sample rate, {block.rate} Hz, cannot be right")
             start, end = block.start if start is None else start, block.end
             yield replace(block, recording_end=length and start + length)
         if start is not None and end is not None:
             # An Ogg's length is the time of its last page, which a cut leaves as true as before.
             self._note_damage(start, end, None if container.format.name == "ogg" else length)
         elif self._is_pipe and "mp4" in container.format.name:
-            raise AudioError(
-                f"{self._name}: an MP4 with its index at the end cannot be piped; give its path"
-            )
+            raise self._error("an MP4 with its index at the end cannot be piped; give its path")
         elif self._fault:
             raise self._fault
 
     def _seek(self, container: InputContainer, track: Any, length: float | None) -> bool:
-        """Else each segment of a long recording would cost all that comes before it."""
+        """Skip to just before the offset, if that gives the same samples. Return whether it did."""
         kind, codec = container.format.name, track.codec_context.codec.canonical_name
         lead_in = _LEAD_INS.get((kind, codec.partition("_")[0]))
         if lead_in is None or not lead_in + BLOCK_SECONDS < self._offset < (length or math.inf):

@@ -18,14 +18,14 @@ _FULL_SCALE = 32768
 
 @cache
 def _filters(bands: int) -> Floats:
-    """`[bands, bins]`. Unlike librosa's, these are triangles on the mel scale itself."""
+    """`[bands, bins]` of filters. Unlike librosa's, they are triangles on the mel scale itself."""
     bins = np.log1p(np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE) / 700)
     edges, step = np.linspace(np.log1p(_LOWEST_HERTZ / 700), bins[-1], bands + 2, retstep=True)
     return np.asarray(np.maximum(0, 1 - np.abs(bins - edges[1:-1, None]) / step), np.float32)
 
 
 def filter_bank(samples: Floats, bands: int) -> Floats:
-    """`[frames, bands]` of natural logarithms. Only whole frames are taken."""
+    """`[frames, bands]` of log mel energies, in natural logarithms. Only whole frames are taken."""
     # In float32 the transform's rounding would fill the empty bands of upsampled audio.
     signal = np.multiply(samples, _FULL_SCALE, dtype=np.float64)
     offsets = framed(signal, FRAME, HOP).mean(1, keepdims=True)

@@ -77,7 +77,7 @@ def _resampled(pieces: Iterable[Floats], rate: int) -> Iterator[Floats]:
 
 
 def mono(name: str, blocks: Iterable[Block], channel: int | None) -> Iterator[Floats]:
-    """One channel, or with `None` their mix."""
+    """Pieces of `[samples]` at 16 kHz, from one channel or, with `None`, from their mix."""
     mix = _Mixer(name)
 
     def single(block: Block) -> Floats:

@@ -17,22 +17,22 @@ from speechenc.audio.spectral import framed, hann, power_spectrum
 
 _FRAME, _HOP = 512, 160
 _BANDS = np.array([4, 20, 40, 72, 128, 250])
-"""Edges, in bins: 125 Hz to 7.8 kHz."""
+"""The edges of the bands, in bins: 125 Hz to 7.8 kHz."""
 _HUM_BINS = 32
 _LEAKAGE = np.minimum(1, (8 / np.arange(1, _BANDS[-1] + 1, dtype=np.float32)) ** 4)
 _FAINTEST = 1e-7
 """The power in a bin of noise a little louder than the rounding to 16 bits."""
 _ABOVE_STEADY = 5.0
-"""Decibels. Steady noise does not rise this far above its own background."""
+"""Decibels above the background that count as sound. Steady noise does not rise this far."""
 
 # Lengths in frames, which are hundredths of a second.
 _SHORTEST_PAUSE, _LIVE_PAUSE, _AMPLE_PAUSE = 20, 50, 100
 _LONG_SILENCE = 300
 _MARGIN = 50
-"""Of silence, kept beside speech."""
+"""The silence that is kept beside speech."""
 _LIVE_STEP = 25
 _OPENING = 3 * SAMPLE_RATE
-"""Samples that mostly show speech already, which spares a look at the rest."""
+"""The first samples, which mostly show speech already and so spare a look at the rest."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Utterance:
     start: int
     """The number of its first sample in the recording."""
     is_last: bool = False
-    """The last one ends where the recording does. After silence it has no samples."""
+    """Whether it ends where the recording does. After silence, the last has no samples."""
 
     @property
     def end(self) -> int:
@@ -68,7 +68,7 @@ def _above_background(power: Floats) -> Floats:
 
 
 class _Sound:
-    """How some samples rise and fall. Frame `n` is centred on sample `n * _HOP`."""
+    """The loudness of some samples, frame by frame. Frame `n` is centred on sample `n * _HOP`."""
 
     def __init__(self, samples: Floats) -> None:
         padded = np.pad(samples - samples.mean(), _FRAME // 2)
@@ -93,7 +93,7 @@ class _Sound:
         return [run for run in _runs(is_quiet) if run[1] - run[0] >= shortest]
 
     def quietest(self, start: int, stop: int) -> int:
-        """Of frames that are about as quiet, the one nearest the middle."""
+        """The quietest frame of a range or, of several about as quiet, the most central."""
         level = _smoothed(self.level, 11)[start:stop]
         return start + int((level + 3 * np.linspace(-1, 1, len(level)) ** 2).argmin())
 
@@ -111,7 +111,7 @@ class _Sound:
 
 
 def holds_speech(samples: Floats) -> bool:
-    """False for silence and for steady noise or hum. Any other sound might be speech."""
+    """Whether the samples might be speech, as any sound but silence, steady noise or hum might."""
     if not len(samples):
         return False
     if len(samples) > 2 * _OPENING and holds_speech(samples[:_OPENING]):

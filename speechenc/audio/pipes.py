@@ -13,7 +13,7 @@ from speechenc.audio.blocks import Block, Blocks
 _POLL_SECONDS = 0.05
 _BLOCKS_AHEAD = 8
 _LAST_BYTES = 2**16
-"""What a pipe holds. That much is still read after a stop, since it was recorded before."""
+"""The bytes that a pipe holds. That much is still read after a stop, being recorded before."""
 
 
 def is_pipe(path: str | int) -> bool:
@@ -46,7 +46,7 @@ class Pipe:
             is_stopping = self.stop.is_set()
             if select.select([self._descriptor], [], [], _POLL_SECONDS)[0]:
                 data = os.read(self._descriptor, size)
-                self._last_bytes -= len(data) * is_stopping
+                self._last_bytes -= len(data) if is_stopping else 0
                 return data
             if is_stopping:
                 self._last_bytes = 0

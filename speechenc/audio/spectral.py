@@ -15,15 +15,15 @@ from speechenc.files import cache_folder, cached, digest
 
 _FRAMES_AT_ONCE = 128  # Their spectra stay in the processor's cache.
 _GROUP = 8
-"""Frames go in whole groups, since odd ones would be rounded otherwise and windows must agree."""
+"""Frames transformed together. Odd ones would be rounded otherwise, and windows must agree."""
 
 
 def hann(size: int, periodic: bool = True) -> Floats:
-    return np.hanning(size + periodic)[:size].astype(np.float32)
+    return np.hanning(size + 1 if periodic else size)[:size].astype(np.float32)
 
 
 def framed(samples: Floats, size: int, hop: int) -> Floats:
-    """A view of `[frames, size]`."""
+    """Overlapping frames of the samples, as a `[frames, size]` view."""
     return np.lib.stride_tricks.sliding_window_view(samples, size)[::hop]
 
 
@@ -32,11 +32,11 @@ class MelBank:
     bands: int
     fft_size: int
     htk: bool = False
-    """The HTK scale with peaks of one, in place of Slaney's with equal areas."""
+    """Whether to use the HTK scale with peaks of one, or else Slaney's with equal areas."""
 
     @cached_property
     def filters(self) -> Floats:
-        """`[bands, bins]`. It is cached on disk, since librosa takes seconds to import."""
+        """`[bands, bins]` of weights, cached on disk since librosa takes seconds to import."""
 
         def write(path: Path) -> None:
             import librosa
@@ -62,13 +62,13 @@ def _grouped_spectra(frames: Floats, window: NDArray[np.floating], size: int) ->
     padded = np.zeros((_FRAMES_AT_ONCE, size), np.result_type(frames, window))
     weights = window * math.sqrt(size)
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
-        count = len(part := frames[start : start + _FRAMES_AT_ONCE])
+        part = frames[start : start + _FRAMES_AT_ONCE]
+        count = len(part)
         np.multiply(part, weights, out=padded[:count, : len(window)])
         parts = np.fft.rfft(padded[: count + -count % _GROUP], norm="ortho").view(padded.dtype)
         parts *= parts
-        yield np.add(parts[:, ::2], parts[:, 1::2], dtype=np.float32).reshape(
-            -1, _GROUP, size // 2 + 1
-        )
+        power = np.add(parts[:, ::2], parts[:, 1::2], dtype=np.float32)
+        yield power.reshape(-1, _GROUP, size // 2 + 1)
 
 
 def _joined(groups: Iterable[Floats], count: int) -> Floats:
@@ -77,7 +77,7 @@ def _joined(groups: Iterable[Floats], count: int) -> Floats:
 
 
 def power_spectrum(frames: Floats, window: NDArray[np.floating]) -> Floats:
-    """`[frames, bins]`."""
+    """`[frames, bins]` of power, from `[frames, size]` of samples."""
     return _joined(_grouped_spectra(frames, window, len(window)), len(frames))
 
 
@@ -95,10 +95,10 @@ def band_energies(
 def log_mel(
     samples: Floats, bank: MelBank, window_size: int = 400, hop: int = 160, drop_last: bool = True
 ) -> Floats:
-    """Whisper's features: centred frames, within 80 dB of the clip's peak, scaled to near one."""
+    """`[frames, bands]` log mel spectrogram: centred, within 80 dB of its peak, scaled near one."""
     # Where the window lies within the FFT changes only the phase, so frames are window-sized.
     frames = framed(np.pad(samples, window_size // 2, "reflect"), window_size, hop)
-    energies = band_energies(frames[: len(frames) - drop_last], hann(window_size), bank.filters)
+    energies = band_energies(frames[:-1] if drop_last else frames, hann(window_size), bank.filters)
     levels: Floats = np.log10(np.maximum(energies, 1e-10, out=energies), out=energies)
     np.maximum(levels, levels.max() - 8, out=levels)
     levels /= 4

@@ -11,13 +11,13 @@ from speechenc.audio.blocks import BLOCK_SECONDS, Block, full_scale
 
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _LONGEST_GAP = 600
-"""A longer jump in the timestamps is a clock that was reset, not a silence."""
+"""The most seconds that a jump in the timestamps may be a silence, and not a reset clock."""
 
 
 def on_timeline(
     frames: Iterator[av.AudioFrame], origin: float, slack: float, has_sought: bool
 ) -> Iterator[Block]:
-    """Times count from the timestamp `origin`. A gap of more than `slack` seconds becomes silence.
+    """Blocks timed from the timestamp `origin`, with silence for gaps of over `slack` seconds.
 
     A codec's frames are some 20 ms long, so they meet in FFmpeg's own queue, not in NumPy.
     """

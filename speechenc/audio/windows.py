@@ -31,7 +31,7 @@ class Windowing:
         return max(length, 2 * context + self.alignment), context
 
     def resized(self, seconds: float) -> "Windowing":
-        """With windows of at most that length, or with 0 none at all."""
+        """This plan with windows of at most that length or, for 0, with none at all."""
         if not 0 <= seconds < 1e9:
             raise UsageError(f"--chunk takes seconds, or 0 for one pass, not {seconds:g}")
         if seconds == 0:
@@ -66,7 +66,10 @@ class Window:
 
 
 def windows(pieces: Iterable[Floats], plan: Windowing, shortest: int = 0) -> Iterator[Window]:
-    """The last window reaches back for `shortest` samples. No samples give one empty window."""
+    """The windows of a stream, of which the last reaches back to have `shortest` samples.
+
+    No samples give one empty window.
+    """
     length, context = plan.sizes()
     advance, one_pass = length - 2 * context, max(np.rint(plan.one_pass * SAMPLE_RATE), length)
     passed = np.zeros(0, np.float32)

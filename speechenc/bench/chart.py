@@ -51,7 +51,7 @@ def _bars(axes: Any, series: dict[str, list[Row]], stage: str) -> None:
 
 
 def save_chart(report: Report, file: IO[bytes]) -> None:
-    """Only rows without an error are drawn; there must be one."""
+    """Draw the rows that have no error, of which there must be one."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -19,7 +19,7 @@ class _Rival:
 
 
 def _work(model: str, kind: str | None, jobs: int, seconds: float) -> tuple[object, ...]:
-    """A model's folder differs between machines."""
+    """The key of equal work. It leaves out a model's folder, which differs between machines."""
     return Path(model).name.lower(), kind, jobs, seconds
 
 
@@ -46,7 +46,7 @@ class Baseline:
             raise UsageError(f"{path}: not the output of `bench --format json`") from error
 
     def compared(self, row: Row) -> Row:
-        """To the same work: on the same device and threads if it has them, else its fastest."""
+        """The row with ratios to the same work: on its device and threads, or else the fastest."""
         work = _work(row.model, row.type, row.jobs, row.seconds)
         rivals = [rival for rival in self._rivals if rival.work == work]
         if not rivals or row.error:

@@ -52,7 +52,7 @@ def _facts(device: Device) -> DeviceFacts:
 
 
 def describe_machine(remote: tuple[str, ...] = ()) -> Machine:
-    """With the RPC servers of those names."""
+    """This machine's hardware and software, with the devices of the `remote` RPC servers."""
     return Machine(
         processor=find_device("cpu").description,
         logical_processors=os.cpu_count(),

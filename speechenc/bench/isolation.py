@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 def isolated(call: Callable[[], Result]) -> Result:
-    """However it fails, a `SpeechencError` says so in one line. The call must be picklable."""
+    """The result of a picklable call in a new process. Any failure is a `SpeechencError`."""
     # NumPy's idle pool would spin through the first timings.
     environment = {
         "OPENBLAS_NUM_THREADS": "1",

@@ -45,7 +45,7 @@ class Report:
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Nested keys are joined by dots, and lists become JSON."""
+    """A record's keys and values, with nested keys joined by dots and lists as JSON."""
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")

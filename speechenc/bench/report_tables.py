@@ -25,7 +25,7 @@ SETTINGS: dict[str, Callable[[Row], str]] = {
 
 
 def _figure(value: float | None, unit: float = 1) -> str:
-    """Three digits, or all those before the point."""
+    """A figure to three digits, or to all those before the point."""
     if value is None:
         return ""
     value /= unit
@@ -126,7 +126,7 @@ def _ratios(title: str, rows: Sequence[Row], labels: dict[str, list[str]]) -> Ta
 
 
 def tables(report: Report) -> Iterator[Table]:
-    """Settings that a model's rows share go in the title, which leaves room for the figures."""
+    """The report's tables. Settings that a model's rows share go in the title, to save room."""
     for model, group in groupby(report.rows, lambda row: row.model):
         rows = list(group)
         swept = varying(rows)

@@ -26,7 +26,7 @@ _PREPARING_SECONDS = 1
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds."""
+    """The seconds that one stage took."""
 
     median: float
     spread: float
@@ -36,7 +36,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Comparison:
-    """With another report's row. Above one, this machine is faster."""
+    """Speed ratios to another report's row. Above one, this machine is faster."""
 
     device: str
     threads: dict[str, int]
@@ -54,7 +54,7 @@ class Row(Configuration):
     peak_bytes: int | None = None
     device_bytes: int | None = None
     deviation: dict[str, float | None] = field(default_factory=dict)
-    """Relative to the CPU at `f32`; `None` where a result is not finite."""
+    """The relative error against the CPU at `f32`; `None` where a result is not finite."""
     profile: dict[str, dict[str, float]] = field(default_factory=dict)
     comparison: Comparison | None = None
     error: str | None = None
@@ -107,7 +107,7 @@ def run_sweep(
     recording: Floats | None = None,
     announce: Callable[[int, Configuration, str], object] = lambda *_: None,
 ) -> Iterator[Row]:
-    """A recording is cut, or repeated, to each length. Without one the audio is synthetic."""
+    """A row for each configuration, on the recording (cut or repeated) or on synthetic audio."""
     untimed = replace(method, repetitions=0, warm_ups=0, profiles=False)
     prepared = set()
 

@@ -19,11 +19,11 @@ _RANGE = re.compile(r"(\d{1,9})-(\d{1,9})(?:([+*])(\d{1,9}))?", re.ASCII)
 @dataclass(frozen=True)
 class Configuration:
     model: str
-    """Without its type."""
+    """The name, without its type."""
     type: str | None
     device: str
     threads: dict[str, int]
-    """By backend, for all jobs together."""
+    """Thread counts by backend, for all jobs together."""
     jobs: int
     seconds: float
 
@@ -33,7 +33,7 @@ class Configuration:
 
 
 def items(options: Iterable[str]) -> list[str]:
-    """An option may be repeated, and each may be a list."""
+    """The distinct items of an option that may be repeated, each time with a list."""
     return list(dict.fromkeys(item.strip() for option in options for item in option.split(",")))
 
 
@@ -46,7 +46,7 @@ def _range(first: int, last: int, operator: str, step: int) -> list[float]:
 
 
 def numbers(option: str, texts: Iterable[str], whole: bool = True) -> list[float]:
-    """From `4`, `1-8`, `2-16+2` and `1-32*2`, and lists of those."""
+    """The numbers meant by `4`, `1-8`, `2-16+2` and `1-32*2`, and by lists of those."""
     values: list[float] = []
     for item in items(texts):
         found = [float(item)] if re.fullmatch(r"\d+" if whole else r"\d*\.?\d+", item) else []
@@ -85,7 +85,7 @@ def _typed(models: Sequence[str], types: Sequence[str]) -> list[tuple[str, str |
 
 
 def _device_names(options: Sequence[str]) -> list[tuple[str, str]]:
-    """With each one's backend. One that is absent is kept, to fail in its row."""
+    """Each device's name and backend. One that is absent is kept, to fail in its row."""
     present, found = devices(), []
     for name in items(map(str.lower, options)) or [device.name for device in present]:
         matches = (each for each in present if name in ("auto", each.name, each.backend))
@@ -102,7 +102,7 @@ def plan(
     jobs: Sequence[str],
     seconds: Sequence[float],
 ) -> list[Configuration]:
-    """Without devices, every one of this machine."""
+    """Every combination of the settings. Without devices, it takes all of this machine's."""
     combinations = itertools.product(
         _typed(models, types),
         _device_names(device_names),

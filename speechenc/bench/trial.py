@@ -27,7 +27,7 @@ from speechenc.models.parameters import Parameters
 Result = TypeVar("Result")
 
 _DECODED_SECONDS = 30
-"""No decoder reads more at once."""
+"""The most audio that any decoder reads at once."""
 _API_STAGES = {"front_end": "front end", "encoder": "encoder"}
 
 
@@ -53,7 +53,7 @@ class Trial:
     device_bytes: int | None
     profile: dict[str, dict[str, float]]
     outputs: dict[str, Floats]
-    """From the `encoder` and any `decoder`."""
+    """The results of the `encoder` and any `decoder`."""
 
 
 def _coarsest_type(parameters: Parameters) -> str:
@@ -79,10 +79,8 @@ class _Job:
     def encode(self, samples: Floats) -> None:
         self.model.stopwatch.seconds.clear()
         result = self.model.encode(samples, sample_rate=SAMPLE_RATE)
-        self.frames, self._most_frames = (
-            result.embeddings,
-            int(_DECODED_SECONDS * result.frame_rate),
-        )
+        self.frames = result.embeddings
+        self._most_frames = int(_DECODED_SECONDS * result.frame_rate)
 
     def decode(self) -> Decoded:
         assert self.decoder
@@ -99,7 +97,7 @@ class _Job:
 
 
 def _peak_bytes() -> int:
-    """Linux's `getrusage` would also count the process that started this one."""
+    """This process's peak memory. Linux's `getrusage` would also count that of its parent."""
     if (status := Path("/proc/self/status")).exists():
         return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -158,7 +156,7 @@ def run_trial(configuration: Configuration, clip: Floats, method: Method) -> Tri
 def _examined(
     jobs: Sequence[_Job], clip: Floats, profiles: bool, samples: dict[str, list[float]]
 ) -> Trial:
-    """One more pass, which is not among the samples, gives all else."""
+    """The trial, with its outputs, counts and profile from one more pass that is not timed."""
     job, engine, peak_bytes = jobs[0], jobs[0].model.engine, _peak_bytes()
     meters, outputs = {}, {}
     with job.metered(profiles) as meters["encoder"]:

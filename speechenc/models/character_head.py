@@ -1,4 +1,4 @@
-"""The CTC head of a fine-tuned checkpoint, whose symbols come from a `Wav2Vec2CTCTokenizer`."""
+"""A CTC head over characters: its config, and where checkpoints and GGUFs keep its symbols."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from speechenc.text.alphabet import Alphabet
 @dataclass(frozen=True, kw_only=True)
 class CharacterHeadConfig:
     symbols: tuple[str, ...] = ()
-    """Empty for a model that was only pre-trained."""
+    """The text of each output; empty for a model that was only pre-trained."""
     blank: int = may_be_zero(0)
     space: str = "|"
 
@@ -25,7 +25,7 @@ RANDOM_SYMBOLS = ("<pad>", "<s>", "</s>", "<unk>", *"|'ABCDEFGHIJKLMNOPQRSTUVWXY
 
 
 def find_blank(symbols: list[str], names: tuple[str, ...] = ("<pad>", "[PAD]")) -> int:
-    """The blank is the padding token. Files often give a wrong number for it, so go by name."""
+    """The number of the blank, which is the padding token. Files often misstate it; names hold."""
     return next((symbols.index(name) for name in names if name in symbols), 0)
 
 

@@ -1,5 +1,4 @@
-"""A dialect is one tool's names for a family's settings and tensors. It is data, for reading and
-writing alike."""
+"""Dialects: one tool's names for a family's settings and tensors, as data to read and write by."""
 
 import dataclasses
 import itertools
@@ -18,7 +17,7 @@ Key = str | Callable[[ModelFile], Any]
 """A metadata key (`a|b` for either), or a function that works the value out; `None` is absent."""
 
 PRESENT = object()
-"""As a mark: the key may have any value."""
+"""The mark of a key that must be there, with any value."""
 
 LARGEST_SETTING = 2**24
 
@@ -59,7 +58,7 @@ class Names:
     """The names of one network: an encoder, or a decoder."""
 
     keys: Mapping[str, Key]
-    """By config field. A field that is not listed, or not in the file, keeps its default."""
+    """The key of each config field. A field with none here, or in the file, keeps its default."""
     tensors: Mapping[str, str] = field(default_factory=dict)
     """Replacements for runs of the dotted parts of our own tensor names, longest first.
 
@@ -115,7 +114,7 @@ class Dialect:
     derive: Callable[[ModelFile], Mapping[str, Stored]] | None = None
     """Makes the tensors that the file holds in another shape, under the names they would have."""
     partner: "Dialect | None" = None
-    """That of a second file, which holds the decoder."""
+    """The dialect of a second file, which holds the decoder."""
     needed: tuple[str, ...] = ("",)
     """Prefixes of the tensors in use, so that other shards of a checkpoint are not downloaded."""
 

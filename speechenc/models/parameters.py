@@ -23,7 +23,7 @@ class Role(Enum):
 
     MATRIX = auto()
     KERNEL = auto()
-    """Of a convolution: never quantised in a file."""
+    """A convolution's weights, which are never quantised in a file."""
     GAIN = auto()
     """Positive values near one."""
     ARRAY = auto()
@@ -37,7 +37,7 @@ class Parameter:
 
 
 def _significant(shape: tuple[int, ...]) -> list[int]:
-    """Writers disagree about axes of size one."""
+    """A shape without its axes of size one, about which writers disagree."""
     return [size for size in shape if size != 1]
 
 
@@ -86,14 +86,14 @@ class Parameters:
         parts = [
             self.stored(f"{n}.weight", (size, inputs), Role.MATRIX) for n, size in outputs.items()
         ]
+        if not biased:
+            return self._kept(Matrix(tuple(parts)))
+        with_bias = set(outputs) if biased is True else biased
         biases = [
-            self.array(f"{name}.bias", size)
-            if biased is True or name in biased
-            else np.zeros(size, np.float32)
+            self.array(f"{name}.bias", size) if name in with_bias else np.zeros(size, np.float32)
             for name, size in outputs.items()
-            if biased
         ]
-        return self._kept(Matrix(tuple(parts), np.concatenate(biases) if biases else None))
+        return self._kept(Matrix(tuple(parts), np.concatenate(biases)))
 
     def linear(self, name: str, outputs: int, inputs: int, bias: bool = True) -> Matrix:
         return self.stack({name: outputs}, inputs, bias)
@@ -102,9 +102,8 @@ class Parameters:
         self, name: str, outputs: int, inputs: int, *kernel: int, bias: bool = True, groups: int = 1
     ) -> Matrix:
         stored = self.stored(f"{name}.weight", (outputs, inputs // groups, *kernel), Role.KERNEL)
-        return self._kept(
-            Matrix((stored,), self.array(f"{name}.bias", outputs) if bias else None, groups)
-        )
+        biases = self.array(f"{name}.bias", outputs) if bias else None
+        return self._kept(Matrix((stored,), biases, groups))
 
     def flat_convolution(self, name: str, outputs: int, inputs: int, taps: int) -> Matrix:
         """A kernel with no bias, which files hold as a matrix of `[outputs, inputs * taps]`."""

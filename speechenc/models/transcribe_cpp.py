@@ -17,7 +17,7 @@ CENTRED_MEL = {
     "f_min": 0.0,
     "f_max": SAMPLE_RATE / 2,
 }
-"""The front end of Whisper, Qwen3-ASR and Granite, as far as they agree."""
+"""The settings that describe `audio.spectral.log_mel`, whatever its sizes."""
 
 
 def front_end(**settings: object) -> dict[str, object]:

@@ -11,7 +11,7 @@ from speechenc.errors import ModelError
 from speechenc.files import mapped
 
 MOST_ENTRIES = 65_536
-"""Of keys, and of tensors. Real models have at most a few thousand."""
+"""The most keys, and the most tensors. Real models have at most a few thousand."""
 
 
 class Cursor:

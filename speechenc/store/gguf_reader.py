@@ -63,7 +63,7 @@ class Strings:
 
 
 def _value(cursor: Cursor) -> Any:
-    """Numbers come as NumPy's, which remember their type for when the file is written again."""
+    """The next metadata value. Numbers are NumPy's, which keep their type when written again."""
     code = cursor.number("I")
     if code == _STRING:
         return cursor.text("Q")

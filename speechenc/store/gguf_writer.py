@@ -24,7 +24,7 @@ class PlannedTensor:
 
 
 def _add(writer: gguf.GGUFWriter, key: str, value: Any) -> None:
-    """Python's integers are written unsigned, but signed in arrays, as other converters do."""
+    """Add a key. Python's integers go unsigned, but signed in arrays, as other converters do."""
     if isinstance(value, np.generic | np.ndarray):
         kind, value = getattr(_Kind, value.dtype.name.upper()), value.tolist()
     elif isinstance(value, Strings):

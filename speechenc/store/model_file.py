@@ -9,7 +9,7 @@ from speechenc.errors import ModelError
 
 ARCHITECTURE = "general.architecture"
 FORMAT_KEY, FORMAT_VERSION = "speechenc.format_version", 1
-"""Of the files that we write. Raising it makes every converted model in the cache again."""
+"""The version of the files that we write. Raising it converts every cached model again."""
 RANDOM_KEY = "speechenc.random_weights"
 
 
@@ -26,7 +26,7 @@ class ModelFile:
 
 
 def setting(file: ModelFile, key: str) -> Any:
-    """A metadata value as plain Python, or `None`."""
+    """A metadata value as plain Python, or `None`. The key `a|b` means either."""
     found = (file.metadata[name] for name in key.split("|") if name in file.metadata)
     value: Any = next(found, None)
     return value.tolist() if hasattr(value, "tolist") else value

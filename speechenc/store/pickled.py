@@ -66,7 +66,7 @@ def _read_zip(cursor: Cursor) -> tuple[Any, dict[str, str], dict[str, memoryview
 
 
 def _read_sequential(cursor: Cursor) -> tuple[Any, dict[str, str], dict[str, memoryview]]:
-    """The format before PyTorch 1.6: five pickles, then each storage's length and values."""
+    """Read the format before PyTorch 1.6: five pickles, then each storage's length and values."""
     with cursor.path.open("rb") as file:
         for _ in ("magic number", "version", "system"):
             _Unpickler(file).load()

@@ -42,7 +42,7 @@ _TYPES = {
 
 
 def is_unity(head: bytes) -> bool:
-    """From the first 404 bytes. whisper.cpp's files have the same magic, but 1500 at offset 8."""
+    """Whether a file's first 404 bytes are unity.cpp's. whisper.cpp's have 1500 at offset 8."""
     return head.startswith(_MAGIC) and not any(head[8:12])
 
 
@@ -54,7 +54,7 @@ def _tensor(cursor: Cursor, name: str) -> Stored:
 
 
 def _table(cursor: Cursor) -> dict[str, Any]:
-    """Values have no type tag. All are read as integers, which those that matter are."""
+    """A table of settings. Values have no type tag, and those that matter are integers."""
     return {cursor.text("i"): cursor.number("q") for _ in range(cursor.count("q", "settings"))}
 
 
@@ -103,7 +103,7 @@ def _read_early(cursor: Cursor) -> ModelFile:
 
 
 def read_unity(path: Path) -> ModelFile:
-    """Tokens are given as SentencePiece spells them, with `▁` for a space."""
+    """A unity.cpp file, with its tokens as SentencePiece spells them: `▁` for a space."""
     cursor = Cursor(path)
     is_early = bytes(cursor.data[_EARLY_MARK_AT:][: len(_EARLY_MARK)]) == _EARLY_MARK
     return _read_early(cursor) if is_early else _read_released(cursor)

@@ -71,7 +71,7 @@ def _read_vocabulary(folder: Path, size: int) -> dict[str, Any]:
 
 
 def read_chat_template(folder: Path) -> dict[str, str]:
-    """As its GGUF key, from whichever of three files has it."""
+    """The chat template under its GGUF key, from whichever of three files has it."""
     path = folder / "chat_template.jinja"
     older = read_json(folder / "tokenizer_config.json") | read_json(folder / "chat_template.json")
     try:
@@ -84,7 +84,7 @@ def read_chat_template(folder: Path) -> dict[str, str]:
 
 
 def read_tokens_beside(file: ModelFile) -> list[str]:
-    """CrispASR keeps Moonshine's vocabulary in a second file: each token after its length."""
+    """The tokens of CrispASR's `tokenizer.bin` beside a model, each stored after its length."""
     path = file.path.with_name("tokenizer.bin")
     if not path.exists():
         remedy = f"convert a source that has one or, for CrispASR's, put its {path.name} beside it"
@@ -92,6 +92,7 @@ def read_tokens_beside(file: ModelFile) -> list[str]:
     cursor, tokens = Cursor(path), list[str]()
     while cursor.left or not tokens:
         length = cursor.number("B")
-        length += 128 * (cursor.number("B") - 1) if length >= 128 else 0
+        if length >= 128:
+            length += 128 * (cursor.number("B") - 1)
         tokens.append(str(cursor.take(length), "utf-8", "replace"))
     return tokens

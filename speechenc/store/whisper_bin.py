@@ -23,7 +23,7 @@ _HEADER = struct.Struct(f"<4s{len(_FIELDS)}i")
 
 
 def is_whisper_bin(head: bytes) -> bool:
-    """From a file's first 48 bytes or more. The magic alone is that of other ggml programs too."""
+    """Whether a file's first 48 bytes are whisper.cpp's. Other ggml programs share its magic."""
     if len(head) < _HEADER.size:
         return False
     magic, vocabulary, *_, bands, _ = _HEADER.unpack_from(head)
@@ -31,7 +31,7 @@ def is_whisper_bin(head: bytes) -> bool:
 
 
 def read_whisper_bin(path: Path) -> ModelFile:
-    """The metadata are the header's fields under whisper.cpp's names, and `tokens` as bytes."""
+    """The file, whose metadata are the header under whisper.cpp's names and `tokens` as bytes."""
     cursor = Cursor(path)
     _, *numbers = _HEADER.unpack(cursor.take(_HEADER.size))
     metadata: dict[str, Any] = dict(zip(_FIELDS, numbers, strict=True))

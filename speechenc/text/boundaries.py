@@ -19,13 +19,13 @@ _ABBREVIATION = re.compile(
 
 
 def closes(character: str) -> bool:
-    """Whether it belongs with what comes before it."""
+    """Whether a character belongs with what comes before it."""
     kind = category(character)
     return kind in ("Pe", "Pf") or kind[0] == "M" or character in _STOPS + _COMMAS + _NEVER_FIRST
 
 
 def opens(character: str) -> bool:
-    """Whether it belongs with what comes after it."""
+    """Whether a character belongs with what comes after it."""
     return category(character) in ("Ps", "Pi") or character in _NEVER_LAST
 
 
@@ -36,7 +36,8 @@ def may_part(before: str, after: str) -> bool:
 
 def words_of(text: str) -> list[str]:
     """What lies between spaces or, in a script without them, each character with its marks."""
-    return "".join(" " * may_part(*pair) + pair[1] for pair in pairwise(f" {text}")).split()
+    spaced = (f" {b}" if may_part(a, b) else b for a, b in pairwise(f" {text}"))
+    return "".join(spaced).split()
 
 
 def is_unspaced(text: str) -> bool:

@@ -11,7 +11,7 @@ class Language(NamedTuple):
     code: str
     """What results carry: ISO 639-1 where there is one."""
     long_code: str
-    """ISO 639-3, as SeamlessM4T has it."""
+    """ISO 639-3, of the individual language where `code` names a group."""
     name: str
 
 
@@ -24,7 +24,7 @@ _TABLE = """
     mk mkd Macedonian
 """
 LANGUAGES = tuple(Language(*entry.split()) for entry in _TABLE.split(","))
-"""Those of Qwen3-ASR, in its order. Whisper's and SeamlessM4T's others are known by code alone."""
+"""The languages known by name; others go by code alone. A model may offer this very list."""
 
 
 def _spellings(text: str) -> list[str]:

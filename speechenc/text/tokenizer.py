@@ -8,47 +8,21 @@ from typing import Any
 
 from speechenc.store.model_file import ModelFile, setting
 from speechenc.store.ranked_tokens import spelled
-from speechenc.store.vocabulary import (
-    CONTROL,
-    MERGES,
-    TOKEN_TYPES,
-    TOKENS,
-    UNKNOWN,
-    UNUSED,
-    read_tokens_beside,
-)
+from speechenc.store.tokenizer_rules import PRE_TOKENIZERS, PreTokenizer, is_special
+from speechenc.store.vocabulary import MERGES, TOKEN_TYPES, TOKENS, read_tokens_beside
 from speechenc.text.boundaries import may_part
 
-_SILENT_TYPES = (UNKNOWN, CONTROL, UNUSED)
-_SPECIAL = re.compile(
-    r"<\|.+\|>|</?s>|<(?:unk|pad|asr_text)>|<<ST_\d+>>|\[PAD\d+\]|__[a-z]{3}(?:_[A-Z][a-z]{3})?__"
-)
-"""Many files have no token types, or call Whisper's times and NLLB's languages ordinary."""
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 _BYTE_OF = {spelled(bytes([byte])): bytes([byte]) for byte in range(256)}
-"""By the character that stands for it in a byte-level vocabulary."""
-_GPT2_SPLIT = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_SPLITS = {
-    "gpt2": _GPT2_SPLIT,
-    "qwen2": _SPLIT % "",
-    "granite": _SPLIT % "{1,3}",
-    # llama.cpp's names for the same patterns.
-    "gpt-2": _GPT2_SPLIT,
-    "dbrx": _SPLIT % "{1,3}",
-}
+"""Each byte, by the character that stands for it in a byte-level vocabulary."""
 
 
 class Tokenizer:
     def __init__(self, file: ModelFile, pre: str | None = None) -> None:
         """`pre` names the split pattern of a byte-level vocabulary, for a file that does not."""
         self._file = file
-        self._tokens = (
-            self._list(TOKENS, str) if TOKENS in file.metadata else read_tokens_beside(file)
-        )
+        has_tokens = TOKENS in file.metadata
+        self._tokens = self._list(TOKENS, str) if has_tokens else read_tokens_beside(file)
         self._types = self._list(TOKEN_TYPES, int)
         kind = file.metadata.get("tokenizer.ggml.model", "gpt2" if pre else "bpe")
         self._is_byte_level = str(kind) == "gpt2"
@@ -62,20 +36,16 @@ class Tokenizer:
         return self._numbers.get(token)
 
     def token(self, number: int) -> str:
-        """As the vocabulary spells it. A logit beyond the last token has an empty one."""
+        """A token as the vocabulary spells it, or nothing for a number beyond the last."""
         return self._tokens[number] if 0 <= number < len(self) else ""
 
-    def is_special(self, number: int) -> bool:
-        is_silent = 0 <= number < len(self._types) and self._types[number] in _SILENT_TYPES
-        return is_silent or bool(_SPECIAL.fullmatch(self.token(number)))
-
     def decode(self, ids: Iterable[int], special: bool = False) -> str:
-        """Special tokens are left out unless `special` is set."""
+        """The text of the tokens, without the special ones unless `special` is set."""
         text = b"".join(self._bytes(number, special) for number in ids).decode("utf-8", "replace")
         return text if self._is_byte_level else text.removeprefix(" ")
 
     def encode(self, text: str) -> list[int]:
-        """Adds no special token and finds none, whatever the text spells."""
+        """The tokens of plain text. None is special, whatever the text spells."""
         whole = text.encode("utf-8", "replace").decode()  # An argument may hold lone surrogates.
         ids: list[int] = self._encoder.encode(whole).ids
         return ids
@@ -115,7 +85,10 @@ class Tokenizer:
             yield text + decoder.decode(b"", final=True), count
 
     def _bytes(self, number: int, special: bool = False) -> bytes:
-        token = self.token(number) if special or not self.is_special(number) else ""
+        token = self.token(number)
+        kind = self._types[number] if 0 <= number < len(self._types) else None
+        if not special and is_special(token, kind):
+            return b""
         if self._is_byte_level:
             return b"".join(_BYTE_OF.get(each) or each.encode() for each in token)
         if byte := _BYTE_TOKEN.fullmatch(token):
@@ -137,7 +110,7 @@ class Tokenizer:
         listed = self._list(MERGES, str)
         if not self._is_byte_level or not listed:
             raise self._file.error("its vocabulary has no byte-level merges, so it takes no text")
-        if self._pre not in _SPLITS:
+        if self._pre not in PRE_TOKENIZERS:
             raise self._file.error(f"its tokenizer splits text in an unknown way, {self._pre!r}")
         numbers = self._numbers
         # The library panics on a merge whose result is not a token.
@@ -146,11 +119,11 @@ class Tokenizer:
             for left, _, right in (merge.partition(" ") for merge in listed)
             if left in numbers and right in numbers and left + right in numbers
         ]
-        return _byte_pair_encoder(numbers, merges, _SPLITS[self._pre], self._pre == "qwen2")
+        return _byte_pair_encoder(numbers, merges, PRE_TOKENIZERS[self._pre])
 
 
 def _byte_pair_encoder(
-    numbers: dict[str, int], merges: list[tuple[str, str]], pattern: str, composes: bool
+    numbers: dict[str, int], merges: list[tuple[str, str]], pre: PreTokenizer
 ) -> Any:
     import tokenizers
 
@@ -159,10 +132,10 @@ def _byte_pair_encoder(
     is_compiled = hasattr(library.Tokenizer, "compile")
     options = {"byte_level": True} if is_compiled else {}
     encoder = library.Tokenizer(library.models.BPE(numbers, merges, **options))
-    steps = [library.pre_tokenizers.Split(library.Regex(pattern), "isolated")]
+    steps = [library.pre_tokenizers.Split(library.Regex(pre.pattern), "isolated")]
     if not is_compiled:
         steps.append(library.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
     encoder.pre_tokenizer = library.pre_tokenizers.Sequence(steps)
-    if composes:
+    if pre.nfc:
         encoder.normalizer = library.normalizers.NFC()
     return encoder.compile() if is_compiled else encoder

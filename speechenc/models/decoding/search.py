@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
@@ -16,7 +16,7 @@ _LEAST_REPEATS, _LEAST_LOOP, _LONGEST_PHRASE = 4, 32, 40
 class Steps(Protocol):
     """What the search needs of `Streams`."""
 
-    def begin(self, prompts: Sequence[Floats], owners: Sequence[int]) -> Floats: ...
+    def begin(self, prompts: Sequence[Floats], source_ids: Sequence[int]) -> Floats: ...
 
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> Floats: ...
 
@@ -24,7 +24,7 @@ class Steps(Protocol):
 @dataclass(frozen=True)
 class Request:
     prompt: Floats
-    """Embedded."""
+    """`[tokens, width]` embeddings."""
     limit: int
     """The most tokens to make."""
     source: int = 0
@@ -35,9 +35,9 @@ class Request:
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: tuple[int, ...] = ()
-    """Without the end token and, after a loop, with its phrase only once."""
+    """What was written, without the end token and, after a loop, with its phrase only once."""
     log_probabilities: tuple[float, ...] = ()
-    """Of each token, and of any end token."""
+    """One for each token written, those of a loop and any end token included."""
     score: float = 0.0
     ending: Literal["open", "end", "limit", "loop"] = "open"
 
@@ -72,12 +72,12 @@ class _Beam:
     size: int
     ends: Collection[int]
     temperature: float
-    live: list[Hypothesis] = field(default_factory=lambda: [Hypothesis()])
-    finished: list[Hypothesis] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.live = [Hypothesis()]
+        self.finished: list[Hypothesis] = []
         # Its own seed makes a sampled result repeatable, and the same in any batch.
-        self._random = np.random.default_rng(0) if self.temperature else None
+        self._rng = np.random.default_rng(0) if self.temperature else None
 
     def _candidates(self, hypothesis: Hypothesis, logits: Floats) -> Iterator[tuple[int, float]]:
         if self.request.adjust:
@@ -85,38 +85,36 @@ class _Beam:
         total = log_sum_exp(logits)
         if not math.isfinite(total):
             raise NotFiniteError
-        if self._random:
-            best = [(logits / self.temperature + self._random.gumbel(size=len(logits))).argmax()]
+        if self._rng:
+            best = [(logits / self.temperature + self._rng.gumbel(size=len(logits))).argmax()]
         elif self.size == 1:
             best = [logits.argmax()]
         else:
             count = min(len(logits), self.size + len(self.ends))
             best = list(np.argpartition(logits, -count)[-count:])
-        return (
-            (int(token), float(logits[token]) - total)
-            for token in best
-            if logits[token] > -math.inf
-        )
+        for token in best:
+            if logits[token] > -math.inf:
+                yield int(token), float(logits[token]) - total
 
     def extend(self, logits: Floats) -> list[int]:
         """Take a row of logits per live hypothesis; return the parent of each new one."""
         candidates = [
-            (hypothesis.score + chance, parent, token, chance)
+            (hypothesis.score + log_p, parent, token, log_p)
             for parent, hypothesis in enumerate(self.live)
-            for token, chance in self._candidates(hypothesis, logits[parent])
+            for token, log_p in self._candidates(hypothesis, logits[parent])
         ]
         old, self.live, parents = self.live, [], []
-        for rank, (score, parent, token, chance) in enumerate(sorted(candidates, reverse=True)):
-            tokens, chances = (*old[parent].tokens, token), (*old[parent].log_probabilities, chance)
+        for rank, (score, parent, token, log_p) in enumerate(sorted(candidates, reverse=True)):
+            tokens, log_ps = (*old[parent].tokens, token), (*old[parent].log_probabilities, log_p)
             if token in self.ends:
-                ended = Hypothesis(tokens[:-1], chances, score, "end")
+                ended = Hypothesis(tokens[:-1], log_ps, score, "end")
             elif tail := looping_tail(tokens):
-                ended = Hypothesis(tokens[:-tail], chances, score, "loop")
+                ended = Hypothesis(tokens[:-tail], log_ps, score, "loop")
             elif len(tokens) >= self.request.limit:
-                ended = Hypothesis(tokens, chances, score, "limit")
+                ended = Hypothesis(tokens, log_ps, score, "limit")
             else:
                 if len(self.live) < self.size:
-                    self.live.append(Hypothesis(tokens, chances, score))
+                    self.live.append(Hypothesis(tokens, log_ps, score))
                     parents.append(parent)
                 continue
             if rank < self.size:

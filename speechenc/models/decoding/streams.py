@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Protocol
 
 import numpy as np
@@ -23,7 +24,7 @@ class TokenNetwork(Protocol):
     head_size: int
 
     def embed(self, tokens: Sequence[int], positions: Indices | None = None) -> Floats:
-        """Without `positions`, the tokens begin a stream."""
+        """`[tokens, width]` embeddings. Without `positions`, the tokens begin a stream."""
 
     def source_keys(self, frames: Tensor) -> list[tuple[Tensor, Tensor]]:
         """For each block that has cross-attention, its keys and values."""
@@ -33,13 +34,13 @@ class TokenNetwork(Protocol):
     def logits(self, x: Tensor) -> Tensor: ...
 
 
-def _places(reads: Indices, rows: int, extent: int) -> CacheIndex:
+def _blank_index(reads: Indices, rows: int, extent: int) -> CacheIndex:
     streams, positions, writes = np.zeros((3, rows), np.int32)
     return CacheIndex(reads, streams, positions, writes, extent)
 
 
 class Streams:
-    """Made by `opened`. `begin` may be called again, to decode the same sources afresh."""
+    """Token sequences that a decoder extends together. Get one from `opened`."""
 
     def __init__(
         self,
@@ -51,16 +52,16 @@ class Streams:
     ) -> None:
         self.network, self._engine, self._sources = network, engine, sources
         self._capacity, shape = count * length, (network.key_heads, network.head_size)
-        self._places = _places(np.zeros((count, length), np.int32), self._capacity, 0)
-        self._own = [KVCache(self._capacity, *shape) for _ in range(network.depth)]
-        self._frames = np.array([len(source) for source in sources], np.int32)
-        total = int(self._frames.sum())
-        self._crossed = [KVCache(total, *shape) for _ in range(network.depth if sources else 0)]
-        firsts = self._frames.cumsum() - self._frames
-        reads = np.minimum(firsts[:, None] + np.arange(self._frames.max(initial=0)), total - 1)
-        self._source_places = _places(reads.astype(np.int32), max(total, self._capacity), total)
-        self._owners = self._lengths = np.zeros(0, np.int32)
-        self._used = 0
+        self._index = _blank_index(np.zeros((count, length), np.int32), self._capacity, 0)
+        self._self_caches = [KVCache(self._capacity, *shape) for _ in range(network.depth)]
+        self._source_lengths = frames = np.array([len(source) for source in sources], np.int32)
+        total = int(frames.sum())
+        self._cross_caches = [KVCache(total, *shape) for _ in self._self_caches if sources]
+        firsts = frames.cumsum() - frames
+        reads = np.minimum(firsts[:, None] + np.arange(frames.max(initial=0)), total - 1)
+        self._cross_index = _blank_index(reads.astype(np.int32), max(total, self._capacity), total)
+        self._source_ids = self._lengths = np.zeros(0, np.int32)
+        self._rows_used = 0
 
     @classmethod
     @contextmanager
@@ -74,89 +75,87 @@ class Streams:
     ) -> Iterator["Streams"]:
         """Room for `count` streams of `length` tokens. `sources` are frames to cross-attend to."""
         streams = cls(engine, network, sources, count, length)
-        with engine.holding(streams._own + streams._crossed):
+        with engine.holding(streams._self_caches + streams._cross_caches):
             if sources:
-                streams._remember_sources()
+                streams._cache_sources()
             yield streams
 
-    def _remember_sources(self) -> None:
-        places = self._source_places
-        places.writes[: places.extent] = np.arange(places.extent)
+    def _cache_sources(self) -> None:
+        index = self._cross_index
+        index.writes[: index.extent] = np.arange(index.extent)
 
         def forward(frames: Tensor) -> list[Tensor]:
-            pairs = zip(self.network.source_keys(frames), self._crossed, strict=True)
-            return [ops.cache_write(*pair, memory, places) for pair, memory in pairs]
+            pairs = zip(self.network.source_keys(frames), self._cross_caches, strict=True)
+            return [ops.cache_write(*pair, cache, index) for pair, cache in pairs]
 
-        self._engine.run("sources", forward, self._sources, (places,))
+        self._engine.run("sources", forward, self._sources, (index,))
 
-    def begin(self, prompts: Sequence[Floats], owners: Sequence[int]) -> Floats:
-        """Start a stream for each embedded prompt, on the source that `owners` names for it.
+    def begin(self, prompts: Sequence[Floats], source_ids: Sequence[int]) -> Floats:
+        """`[streams, vocabulary]` logits after starting a stream with each embedded prompt.
 
-        Returns `[streams, vocabulary]` logits for the next token, as does `advance`.
+        Stream `i` attends to source `source_ids[i]`. Any earlier streams end.
         """
-        return np.concatenate([each[0] for each in self._begin(prompts, owners, False)])
+        return np.concatenate([each[0] for each in self._prefill(prompts, source_ids)])
 
     def source_queries(
-        self, prompts: Sequence[Floats], owners: Sequence[int]
+        self, prompts: Sequence[Floats], source_ids: Sequence[int]
     ) -> list[list[Floats]]:
         """For each prompt, every block's `[tokens, width]` queries to the source."""
-        return self._begin(prompts, owners, True)
+        return self._prefill(prompts, source_ids, wants_queries=True)
 
-    def _begin(
-        self, prompts: Sequence[Floats], owners: Sequence[int], wants_queries: bool
+    def _prefill(
+        self, prompts: Sequence[Floats], source_ids: Sequence[int], wants_queries: bool = False
     ) -> list[list[Floats]]:
         lengths = tuple(map(len, prompts))
-        self._owners, self._lengths, self._used = np.array(owners), np.array(lengths), 0
+        self._source_ids, self._lengths = np.array(source_ids), np.array(lengths)
+        self._rows_used = 0
         streams = np.repeat(np.arange(len(prompts), dtype=np.int32), lengths)
-        return self._run(
-            prompts, streams, conv_indices.positions(lengths), not self._sources, wants_queries
-        )
+        positions = conv_indices.positions(lengths)
+        return self._run(prompts, streams, positions, not self._sources, wants_queries)
 
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> Floats:
-        """Stream `i` becomes the old stream `parents[i]` and then `tokens[i]`. The others end."""
+        """The next logits, once stream `i` is the old stream `parents[i]` and then `tokens[i]`."""
         chosen, count = np.array(parents), len(parents)
-        self._places.reads[:count] = self._places.reads[chosen]
-        self._owners, positions = self._owners[chosen], self._lengths[chosen]
+        self._index.reads[:count] = self._index.reads[chosen]
+        self._source_ids, positions = self._source_ids[chosen], self._lengths[chosen]
         self._lengths = positions + 1
         rows = self.network.embed(tokens, positions)
-        outputs = self._run(
-            list(rows[:, None]), np.arange(count, dtype=np.int32), positions, False, False
-        )
+        outputs = self._run(list(rows[:, None]), np.arange(count, dtype=np.int32), positions)
         return outputs[0][0] if count == 1 else np.concatenate([each[0] for each in outputs])
 
     def _run(
         self,
-        clips: Sequence[Floats],
+        embedded: Sequence[Floats],
         streams: Indices,
         positions: Indices,
-        begins: bool,
-        wants_queries: bool,
+        is_prefill: bool = False,
+        wants_queries: bool = False,
     ) -> list[list[Floats]]:
-        rows, first = len(streams), self._used
-        self._used += rows
-        if self._used > self._places.extent:  # Some forms attend to all of it, under a mask.
-            extent = min(self._capacity, max(_LEAST_EXTENT, 2 * self._used))
-            self._places = replace(self._places, extent=extent)
-        places, crossed = self._places, self._source_places
-        places.streams[:rows], places.positions[:rows] = streams, positions
-        places.reads[streams, positions] = places.writes[:rows] = np.arange(first, self._used)
+        rows, first = len(streams), self._rows_used
+        self._rows_used += rows
+        # The extent grows only as needed, since some lowerings attend to all of it, under a mask.
+        if self._rows_used > self._index.extent:
+            extent = min(self._capacity, max(_LEAST_EXTENT, 2 * self._rows_used))
+            self._index = replace(self._index, extent=extent)
+        index, cross_index = self._index, self._cross_index
+        index.streams[:rows], index.positions[:rows] = streams, positions
+        index.writes[:rows] = np.arange(first, self._rows_used)
+        index.reads[streams, positions] = index.writes[:rows]
         if self._sources:
-            crossed.streams[:rows] = owners = self._owners[streams]
-            crossed.positions[:rows] = self._frames[owners] - 1
+            source_ids = self._source_ids[streams]
+            cross_index.streams[:rows] = source_ids
+            cross_index.positions[:rows] = self._source_lengths[source_ids] - 1
 
         def forward(x: Tensor) -> list[Tensor]:
-            caches = [
-                LayerCache(
-                    memory, places, begins, (self._crossed[n], crossed) if self._sources else None
-                )
-                for n, memory in enumerate(self._own)
-            ]
+            sources = [(cache, cross_index) for cache in self._cross_caches]
+            blocks = zip_longest(self._self_caches, sources)
+            caches = [LayerCache(cache, index, is_prefill, source) for cache, source in blocks]
             x = self.network.forward(x, caches)
             if wants_queries:
                 return [queries for cache in caches for queries in cache.source_queries]
-            if x.rows > len(x.segments):
+            if x.rows > len(x.segments):  # Only the last row of each prompt needs logits.
                 x = ops.lookup(x, np.cumsum(x.segments) - 1, (1,) * len(x.segments))
-            return [self.network.logits(x), *(each for cache in caches for each in cache.unread)]
+            return [self.network.logits(x), *(each for cache in caches for each in cache.writes)]
 
-        in_use = (places, crossed) if self._sources else (places,)
-        return self._engine.run(("tokens", begins, wants_queries), forward, clips, in_use)
+        in_use = (index, cross_index) if self._sources else (index,)
+        return self._engine.run(("tokens", is_prefill, wants_queries), forward, embedded, in_use)

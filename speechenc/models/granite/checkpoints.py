@@ -26,7 +26,7 @@ def _head_size(checkpoint: ModelFile) -> object:
 
 
 def _is_tied(checkpoint: ModelFile) -> bool:
-    """A head that is there is used. The two flags may disagree, as they do in `-plus`."""
+    """Whether the embeddings are the head. A stored head wins: in `-plus` two flags disagree."""
     names = _DECODER.stored_names("dec.output.weight")
     if any(name in checkpoint.tensors for name in names):
         return False

@@ -32,12 +32,12 @@ FEATURES, FRAME = 2 * BANK.bands, 2 * HOP
 _LATIN = ("<blank>", *(f"<unused_{n}>" for n in range(1, 32)), *map(chr, range(32, 256)))
 _KATAKANA = tuple(map(chr, range(0x30A1, 0x30FD)))
 _ALPHABETS = {len(each): Alphabet(each, 0, " ") for each in (_LATIN, _LATIN + _KATAKANA)}
-"""No file but the NAR ones lists the symbols, so they are known by their number."""
+"""The CTC alphabets by size, since no file but the NAR ones lists the symbols."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """The defaults are the published sizes, which older CrispASR files leave unsaid."""
+    """The encoder's sizes. Defaults are the published ones, which older CrispASR files omit."""
 
     layers: int = 16
     width: int = 1024
@@ -49,7 +49,7 @@ class Config:
     longest_distance: int = 512
     symbols: int = 348
     feedback_layer: int = may_be_zero(0)
-    """Zero for the middle one."""
+    """The block whose CTC posteriors are fed back, or zero for the middle one."""
     tapped: tuple[int, ...] = may_be_zero(())
     """The layers that the projector reads beside the last."""
     has_projector: bool = True
@@ -97,11 +97,10 @@ def _block(config: Config, parameters: Parameters) -> ConformerBlock:
         "attn.rel_pos_emb.weight", (2 * centre + 1, shape.head_size), Role.ARRAY
     )
     # Only the distances within a block are kept. Granite counts them from the key to the query.
-    table_in_reach = np.ascontiguousarray(
-        table.part(centre - reach, centre + reach + 1).floats()[::-1]
-    )
+    in_reach = table.part(centre - reach, centre + reach + 1).floats()
+    positions = ShawPositions(np.ascontiguousarray(in_reach[::-1]), reach)
     convolution = ConvolutionShape(config.convolution_factor * config.width, config.kernel, True)
-    return ConformerBlock(shape, convolution, ShawPositions(table_in_reach, reach), parameters)
+    return ConformerBlock(shape, convolution, positions, parameters)
 
 
 class QFormerBlock:
@@ -124,7 +123,7 @@ class QFormerBlock:
 
 
 def _in_whole_windows(x: Tensor, window: int) -> Tensor:
-    """One segment a window. Zeros fill a clip's last, and the queries attend to them too."""
+    """The frames with one segment a window. Zeros fill a clip's last, and are attended to too."""
     rows = np.arange(x.rows, dtype=np.int32)
     clips = np.split(rows, np.cumsum(x.segments)[:-1])
     table = np.concatenate(
@@ -134,7 +133,7 @@ def _in_whole_windows(x: Tensor, window: int) -> Tensor:
 
 
 class Projector:
-    """A few learnt queries sum up each window of frames."""
+    """The Q-Former, in which a few learnt queries sum up each window of frames."""
 
     def __init__(self, config: Config, parameters: Parameters) -> None:
         width, blocks = config.projector_width, parameters / "qformer.blocks"
@@ -184,7 +183,8 @@ class Granite(Encoder):
         return paired(log_mel(samples, BANK, WINDOW_SIZE, HOP, drop_last=False))
 
     def forward(self, x: Tensor) -> States:
-        layers = [x := ops.linear(x, self.input)]
+        x = ops.linear(x, self.input)
+        layers = [x]
         yield 0, x
         for number, block in enumerate(self.blocks, 1):
             x = block(x)

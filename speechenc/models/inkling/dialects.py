@@ -12,7 +12,7 @@ _IMAGE_LAYERS = len(FOLDS) + 1
 
 
 def _names(keys: Mapping[str, Key], tensors: Mapping[str, str]) -> Names:
-    """No setting gives the inner widths of the image tower, so its tensors do."""
+    """The names of both towers. No setting gives the image tower's inner widths; its tensors do."""
 
     def image_widths(file: ModelFile) -> list[int] | None:
         norms = [names.stored_names(f"v.hmlp.{n}.norm.weight") for n in range(len(FOLDS))]

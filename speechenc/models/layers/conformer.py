@@ -1,4 +1,4 @@
-"""The conformer block, and the two kinds of relative position that its families use.
+"""The conformer block, and two kinds of relative position.
 
 Gulati et al., "Conformer: Convolution-augmented Transformer for Speech Recognition", 2020.
 """
@@ -22,7 +22,7 @@ class ConvolutionShape:
     bias: bool = False
     causal: bool = False
     layer_norm: bool = False
-    """In place of a batch norm."""
+    """Whether a layer norm takes the place of the batch norm."""
 
 
 class ShawPositions:
@@ -40,7 +40,7 @@ class ShawPositions:
 
 @lru_cache(maxsize=1)  # All blocks share one table.
 def _distance_sinusoids(longest: int, width: int) -> Tensor:
-    """Row `longest - 1 + j - i` encodes the distance `i - j`."""
+    """`[2 * longest - 1, width]` sinusoids. Row `longest - 1 + j - i` encodes `i - j`."""
     rates = np.exp(np.arange(0, width, 2, dtype=np.float32) * np.float32(-np.log(10000) / width))
     angles = np.arange(longest - 1, -longest, -1, dtype=np.float32)[:, None] * rates
     return ops.constant(np.stack([np.sin(angles), np.cos(angles)], -1).reshape(-1, width))
@@ -51,10 +51,8 @@ class SinusoidPositions:
 
     def __init__(self, shape: BlockShape, parameters: Parameters) -> None:
         self.projection = parameters.linear("pos", shape.width, shape.width, bias=False)
-        self.content_bias, self.position_bias = (
-            parameters.array(name, shape.heads, shape.head_size).ravel()
-            for name in ("bias_u", "bias_v")
-        )
+        self.content_bias = parameters.array("bias_u", shape.heads, shape.head_size).ravel()
+        self.position_bias = parameters.array("bias_v", shape.heads, shape.head_size).ravel()
 
     def __call__(self, queries: Tensor) -> tuple[Tensor, ops.Relative]:
         longest = max(queries.segments)
@@ -65,7 +63,7 @@ class SinusoidPositions:
 
 @np.errstate(all="ignore")  # Damaged statistics give frames that are refused as not finite.
 def _folded_batch_norm(parameters: Parameters, width: int) -> tuple[Floats, Floats]:
-    """A gain and a shift. Some files hold them folded already."""
+    """A batch norm as a `[width]` gain and shift. Some files hold them folded already."""
     gain, shift = parameters.array("weight", width, role=Role.GAIN), parameters.array("bias", width)
     if not (parameters.has("running_mean") or parameters.has("running_var")):
         return gain, shift
@@ -75,17 +73,15 @@ def _folded_batch_norm(parameters: Parameters, width: int) -> tuple[Floats, Floa
 
 class ConvolutionModule:
     def __init__(self, block: BlockShape, shape: ConvolutionShape, parameters: Parameters) -> None:
-        inner, kernel = shape.inner, shape.kernel
+        inner, kernel, bias = shape.inner, shape.kernel, shape.bias
         self.padding = (kernel - 1, 0) if shape.causal else (kernel // 2, (kernel - 1) // 2)
-        self.widen = parameters.convolution(
-            "pointwise1", 2 * inner, block.width, 1, bias=shape.bias
-        )
+        self.widen = parameters.convolution("pointwise1", 2 * inner, block.width, 1, bias=bias)
         depthwise = parameters.stored("depthwise.weight", (inner, 1, kernel), Role.KERNEL)
         self.depthwise = np.ascontiguousarray(depthwise.floats()[:, 0].T)
         self.norm = parameters.norm("ln", inner, block.epsilon) if shape.layer_norm else None
         if not self.norm:
             self.gain, self.shift = _folded_batch_norm(parameters / "bn", inner)
-        self.narrow = parameters.convolution("pointwise2", block.width, inner, 1, bias=shape.bias)
+        self.narrow = parameters.convolution("pointwise2", block.width, inner, 1, bias=bias)
 
     def __call__(self, x: Tensor) -> Tensor:
         x = ops.convolve_depthwise(ops.glu(ops.linear(x, self.widen)), self.depthwise, self.padding)

@@ -1,4 +1,4 @@
-"""The Llama-style language model that reads audio embeddings: that of Qwen3-ASR and Granite."""
+"""A Llama-style language model, which reads audio embeddings as a part of its prompt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,12 +27,12 @@ class LanguageModelConfig:
     tied: bool = False
     """Whether the token embeddings are also the output head, whatever else the file holds."""
     head_norms: bool = False
-    """Qwen3's RMS norm on each head of the queries and keys."""
+    """Whether each head of the queries and keys has an RMS norm."""
     adjacent_pairs: bool = False
-    """llama.cpp reorders some models' queries and keys so that RoPE turns neighbours."""
+    """Whether RoPE turns neighbouring values, as in files that llama.cpp has reordered."""
     embedding_scale: float = 1.0
     attention_scale: float = 0.0
-    """Zero for the usual one."""
+    """What attention scores are multiplied by, or zero for `head_size ** -0.5`."""
     residual_scale: float = 1.0
     logit_divisor: float = 1.0
 
@@ -42,26 +42,23 @@ class LanguageBlock:
         self.config, width, size = config, config.width, config.head_size
         self.rotary = Rotary(size, size, config.rotary_base, halves=not config.adjacent_pairs)
         self.sizes = {"q": config.heads * size, **dict.fromkeys("kv", config.key_heads * size)}
-        self.attention_norm, self.feed_forward_norm = (
-            parameters.norm(name, width, config.epsilon, bias=False)
-            for name in ("norm_attn", "norm_ffn")
-        )
+        self.attention_norm = parameters.norm("norm_attn", width, config.epsilon, bias=False)
+        self.feed_forward_norm = parameters.norm("norm_ffn", width, config.epsilon, bias=False)
         attention, feed_forward = parameters / "attn", parameters / "ffn"
         self.qkv = attention.stack(self.sizes, width, biased=False)
         self.head_norms = {}
-        for name in "qk" if config.head_norms else "":
+        for name in ("q", "k") if config.head_norms else ():
             norm = attention.norm(f"{name}_norm", size, config.epsilon, bias=False)
             self.head_norms[name] = replace(norm, gain=np.resize(norm.gain, self.sizes[name]))
         self.out = attention.linear("o", width, self.sizes["q"], bias=False)
-        self.up_and_gate = feed_forward.stack(
-            dict.fromkeys(("up", "gate"), config.hidden), width, False
-        )
+        halves = {"up": config.hidden, "gate": config.hidden}
+        self.up_and_gate = feed_forward.stack(halves, width, biased=False)
         self.down = feed_forward.linear("down", width, config.hidden, bias=False)
 
     def _positioned(self, name: str, x: Tensor, cache: LayerCache) -> Tensor:
         if self.head_norms:
             x = ops.rms_norm(x, self.head_norms[name], groups=x.width // self.config.head_size)
-        return ops.rope(x, self.rotary, cache.places)
+        return ops.rope(x, self.rotary, cache.index)
 
     def __call__(self, x: Tensor, cache: LayerCache) -> Tensor:
         config = self.config
@@ -77,11 +74,8 @@ class LanguageBlock:
 class LanguageModel:
     def __init__(self, config: LanguageModelConfig, parameters: Parameters) -> None:
         self.config, decoder = config, parameters / "dec"
-        self.depth, self.key_heads, self.head_size = (
-            config.layers,
-            config.key_heads,
-            config.head_size,
-        )
+        self.depth = config.layers
+        self.key_heads, self.head_size = config.key_heads, config.head_size
         shape = (config.vocabulary, config.width)
         is_tied = config.tied or not decoder.has("output.weight")
         self.head = decoder.linear("token_embd" if is_tied else "output", *shape, bias=False)
@@ -93,7 +87,7 @@ class LanguageModel:
         return self.embeddings.rows(tokens)
 
     def around(self, before: Sequence[int], audio: Floats, after: Sequence[int]) -> Floats:
-        """A prompt with audio embeddings in the middle."""
+        """`[rows, width]`: an embedded prompt, with the audio's embeddings in the middle."""
         return np.concatenate([self.embed(before), audio, self.embed(after)])
 
     def source_keys(self, frames: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -106,6 +100,5 @@ class LanguageModel:
         return x
 
     def logits(self, x: Tensor) -> Tensor:
-        return ops.linear(ops.rms_norm(x, self.final_norm), self.head) * (
-            1 / self.config.logit_divisor
-        )
+        logits = ops.linear(ops.rms_norm(x, self.final_norm), self.head)
+        return logits * (1 / self.config.logit_divisor)

@@ -1,4 +1,4 @@
-"""The names of a `LanguageModel` in each kind of file, as far as Qwen3 and Granite agree."""
+"""The names of a `LanguageModel`'s settings and tensors in each kind of file."""
 
 from speechenc.models.dialect import Dialect, Key, Names, keys_under, leading_size
 from speechenc.store.model_file import ARCHITECTURE
@@ -72,6 +72,6 @@ def llama_cpp_keys(architecture: str) -> dict[str, Key]:
 
 
 def llama_cpp_partner(architecture: str, **keys: Key) -> Dialect:
-    """The second file of a pair, beside the `mmproj` one."""
+    """The dialect of llama.cpp's text model, which lies beside the `mmproj` file."""
     names = Names(llama_cpp_keys(architecture) | keys, LLAMA_CPP_TENSORS)
     return Dialect("llama.cpp", {ARCHITECTURE: architecture}, Names({}), decoder=names)

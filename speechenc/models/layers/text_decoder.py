@@ -1,4 +1,4 @@
-"""The decoder that attends to an encoder's frames: that of Moonshine, Whisper and SeamlessM4T."""
+"""A transformer decoder that cross-attends to an encoder's frames."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ class CrossAttention:
         self, shape: BlockShape, parameters: Parameters, source_width: int | None = None
     ) -> None:
         width, biased = shape.width, set(shape.attention_biases.split())
-        self.head_size = shape.head_size
+        self.width, self.head_size = width, shape.head_size
         self.query = parameters.linear("q", width, width, "q" in biased)
         self.key_value = parameters.stack(
             {"k": width, "v": width}, source_width or width, biased & {"k", "v"}
@@ -23,7 +23,7 @@ class CrossAttention:
         self.out = parameters.linear("out", width, width, "out" in biased)
 
     def keys_and_values(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values = ops.linear(source, self.key_value).split(*[self.out.inputs] * 2)
+        keys, values = ops.linear(source, self.key_value).split(self.width, self.width)
         return keys, values
 
     def __call__(self, x: Tensor, source: Tensor | LayerCache) -> Tensor:
@@ -65,14 +65,13 @@ class TextDecoder:
         gated: bool = False,
         head: str = "token_embd",
     ) -> None:
-        """`positions` are added to the scaled token embeddings."""
+        """`positions` is a `[most tokens, width]` table, added to the scaled token embeddings."""
         decoder = parameters / "dec"
         self.depth, self.key_heads, self.head_size = layers, shape.heads, shape.head_size
         self.positions, self.embedding_scale = positions, embedding_scale
-        self.head = decoder.linear(head, vocabulary, shape.width, bias=False)
-        self.embeddings = decoder.stored(
-            "token_embd.weight", (vocabulary, shape.width), Role.MATRIX
-        )
+        table = (vocabulary, shape.width)
+        self.head = decoder.linear(head, *table, bias=False)
+        self.embeddings = decoder.stored("token_embd.weight", table, Role.MATRIX)
         self.blocks = [DecoderBlock(shape, decoder / "blocks" / n, gated) for n in range(layers)]
         self.final_norm = decoder.norm("final_norm", shape.width, shape.epsilon, shape.norm_bias)
 

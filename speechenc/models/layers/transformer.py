@@ -1,4 +1,4 @@
-"""The transformer block that all families without convolutions in their blocks share."""
+"""The transformer block and its parts. Each maps packed `[rows, width]` to the same shape."""
 
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from speechenc.results import Layer
 
 Transform = Callable[[Tensor], Tensor]
 Positions = Callable[[Tensor], tuple[Tensor, ops.Relative]]
-"""From the queries: those to use for content, and the scores of relative positions."""
+"""Maps queries to those that score content, and the scores of relative positions."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,8 @@ class SelfAttention:
             joined = joined.regrouped(cut(x.segments, window))
         queries, keys, values = joined.split(x.width, x.width, x.width)
         if rotary := self.shape.rotary:
-            queries, keys = (
-                ops.rope(y, rotary, cache.places if cache else None) for y in (queries, keys)
-            )
+            index = cache.index if cache else None
+            queries, keys = ops.rope(queries, rotary, index), ops.rope(keys, rotary, index)
         if cache:
             return ops.linear(cache.attend(queries, keys, values), self.out)
         if self.positions:

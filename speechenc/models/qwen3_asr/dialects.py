@@ -19,7 +19,7 @@ from speechenc.store.model_file import ARCHITECTURE
 
 
 def _language_model(keys: Mapping[str, Key], tensors: Mapping[str, str]) -> Names:
-    """No file says that Qwen3 norms its heads."""
+    """The names of the language model, with the head norms that no file mentions."""
     return Names({**keys, "head_norms": lambda _: True}, tensors)
 
 
@@ -28,7 +28,7 @@ def _convolutions(pattern: str) -> dict[str, str]:
 
 
 def _tower_keys(prefix: str) -> dict[str, Key]:
-    """As in a checkpoint's settings, which qwenasr copies."""
+    """The audio tower's keys as a checkpoint has them, and as qwenasr copies them."""
     return keys_under(
         prefix,
         layers="encoder_layers",

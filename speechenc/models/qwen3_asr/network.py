@@ -4,6 +4,7 @@ blocks that attend within eight seconds, and a projector into the language model
 "Qwen3-ASR Technical Report", 2026.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,7 @@ HOP = 160
 CHUNK = 100
 """The mel frames that are convolved together."""
 _STRIDE = 8
-"""Of the three convolutions, along time and along the bands."""
+"""The stride of the three convolutions together, along time and along the bands."""
 _CHUNK_STEPS = 13
 _LEAST_SAMPLES = 8000
 
@@ -38,7 +39,7 @@ class Config:
     output_width: int
     channels: int = 480
     attention_span: int = 800
-    """In mel frames."""
+    """The mel frames within which the blocks attend."""
     full_attention: bool = False
 
 
@@ -48,7 +49,7 @@ def _sinusoids(count: int, width: int) -> Floats:
 
 
 def _chunked(x: Tensor) -> Tensor:
-    """A segment per chunk. A short one gets only those of its zeros that a kept step can see."""
+    """The frames with a segment per chunk. A short one gets only the zeros that its steps see."""
     lengths = cut(x.segments, CHUNK)
     padded = tuple(min(CHUNK, length + -length % _STRIDE) for length in lengths)
     table = np.full(sum(padded), PADDING, np.int32)
@@ -68,7 +69,8 @@ class Stem:
         self.positions = _sinusoids(_CHUNK_STEPS, config.width)
 
     def __call__(self, x: Tensor) -> Tensor:
-        clips = [n // CHUNK * _CHUNK_STEPS - (n % CHUNK) // -_STRIDE for n in x.segments]
+        chunks_and_rests = (divmod(frames, CHUNK) for frames in x.segments)
+        clips = [n * _CHUNK_STEPS + math.ceil(rest / _STRIDE) for n, rest in chunks_and_rests]
         x, bands = _chunked(x).reshaped(1), BANK.bands
         for convolution in self.convolutions:
             x = ops.gelu(ops.convolve_2d(x, convolution, bands, stride=2, padding=1))
@@ -101,7 +103,7 @@ class Qwen3Asr(Encoder):
         return Grid(HOP) if layer == "features" else Grid(CHUNK * HOP, _CHUNK_STEPS, _STRIDE * HOP)
 
     def features(self, samples: Floats) -> Floats:
-        """The silence that lengthens a very short clip counts as audio, as it does in the model."""
+        """`[frames, 128]` log mel. Silence added to a very short clip counts as audio."""
         return log_mel(np.pad(samples, (0, max(0, _LEAST_SAMPLES - len(samples)))), BANK)
 
     def forward(self, x: Tensor) -> States:

@@ -36,7 +36,7 @@ _MOST_POSITIONS = 2**14  # The table is computed, so no tensor bounds it. Versio
 
 @dataclass(frozen=True)
 class DecoderConfig:
-    """Decoding begins with `start_token`, and then the token of the language to write."""
+    """The decoder's sizes and tokens. A prompt is `start_token`, then the language to write."""
 
     layers: int
     width: int
@@ -76,14 +76,14 @@ def text_decoder(config: DecoderConfig, parameters: Parameters) -> TextDecoder:
 
 
 def holds_decoder(file: ModelFile) -> bool:
-    """unity.cpp's early layout does not count its tensors, so there the header's word is taken."""
+    """Whether a file has a decoder. unity.cpp's early layout is taken at its header's word."""
     return "nllb_config__num_decoder_layers" in file.metadata or any(
         name.startswith(("dec.", "text_decoder.")) for name in file.tensors
     )
 
 
 def _languages(source: ModelFile) -> dict[str, int]:
-    """A checkpoint lists them, and in unity.cpp's files their spelling tells them apart."""
+    """Each language's token: from a checkpoint's list, or by its spelling in unity.cpp's files."""
     matches = map(_LANGUAGE_TOKEN.fullmatch, source.metadata.get(TOKENS, []))
     return {match[1]: number for number, match in enumerate(matches) if match} | {
         key.removeprefix(_LANGUAGE_SETTING): number
@@ -99,7 +99,7 @@ LANGUAGE_KEYS = {
 
 
 def _read_sentencepiece(path: Path) -> tuple[list[str], list[float]]:
-    """fairseq2 puts a padding token before the model's own."""
+    """A model's pieces and scores, after the padding token that fairseq2 puts first."""
     from sentencepiece import SentencePieceProcessor
 
     try:

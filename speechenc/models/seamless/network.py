@@ -161,7 +161,7 @@ class W2vBert(Encoder):
 
 
 class Seamless(W2vBert):
-    """It adds a norm after the conformer, and another after the adaptor."""
+    """w2v-BERT with a norm after the conformer, and another after the adaptor."""
 
     def __init__(self, config: Config, parameters: Parameters) -> None:
         super().__init__(config, parameters)

@@ -69,7 +69,7 @@ def _count(blocks: str, key: str) -> Key:
 
 
 def _first_position(file: ModelFile) -> int | None:
-    """Converters differ, and the stored table tells: it begins with that position's sine."""
+    """The first token's position, on which converters differ. The table begins with its sine."""
     if (table := file.tensors.get("text_decoder_frontend.pos_encoder")) is None:
         return None
     sine = table.floats().flat[0]

@@ -21,7 +21,7 @@ def _has_layer_norms(file: ModelFile) -> bool:
 
 
 def _is_norm_first(file: ModelFile) -> object:
-    """Every HuBERT is labelled like the large one, which a base model's stem gives away."""
+    """Whether norms come first. Every HuBERT says so, but a base model's stem gives it away."""
     is_mislabelled = setting(file, "wav2vec2.feat_extract_norm_type") and not _has_layer_norms(file)
     stated = setting(file, "wav2vec2.do_stable_layer_norm")
     return _has_layer_norms(file) if is_mislabelled or stated is None else stated
@@ -34,7 +34,7 @@ def _position_kernel(file: ModelFile) -> object:
 
 
 def _symbols(file: ModelFile) -> list[str]:
-    """A fine-tune's head may have more rows than its list has tokens, or fewer."""
+    """The CTC symbols. A fine-tune's head may have more rows than its list has tokens, or fewer."""
     head, tokens = file.tensors.get("lm_head.weight"), setting(file, TOKENS)
     if head is None or not isinstance(tokens, list):
         return []

@@ -40,7 +40,7 @@ _WEIGHT_NORM_NAMES = {
 
 
 def _fold_weight_norm(checkpoint: ModelFile) -> dict[str, Stored]:
-    """The positional kernel is saved as a direction, and a length for each tap."""
+    """The positional kernel, from the direction and the length for each tap that are saved."""
     folded = {}
     for name, length in checkpoint.tensors.items():
         for length_name, direction_name in _WEIGHT_NORM_NAMES.items():

@@ -67,7 +67,7 @@ def vocabulary_of(source: ModelFile) -> dict[str, Any]:
 
 
 def _token(name: str) -> Key:
-    """The numbers in a fine-tune's settings are often those of another size; its names are not."""
+    """A token's number, by name: a fine-tune's settings often have those of another size."""
 
     def number(checkpoint: ModelFile) -> int | None:
         tokens = vocabulary_of(checkpoint)[TOKENS]
@@ -90,7 +90,7 @@ def _languages(checkpoint: ModelFile) -> list[str] | None:
 
 
 def _alignment_heads(checkpoint: ModelFile) -> list[int]:
-    """Distilled models may still list the heads of layers that they no longer have."""
+    """The heads that follow the audio, less those of layers that a distilled model has lost."""
     pairs = setting(checkpoint, "generation.alignment_heads") or []
     layers = setting(checkpoint, "decoder_layers")
     return [number for layer, head in pairs if layer < layers for number in (layer, head)]
@@ -171,7 +171,7 @@ def _whisper_cpp_keys(side: str) -> dict[str, Key]:
 
 
 def _flat_biases(file: ModelFile) -> dict[str, Stored]:
-    """Those of the convolutions are stored as columns."""
+    """The biases as vectors. Those of the convolutions are stored as columns."""
     biases = {name: stored for name, stored in file.tensors.items() if name.endswith(".bias")}
     return {name: Stored.of(stored.floats().ravel()) for name, stored in biases.items()}
 

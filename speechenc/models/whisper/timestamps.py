@@ -18,7 +18,7 @@ class Stretch:
     start: float
     end: float
     places: list[int]
-    """Where its text is among the tokens."""
+    """The indices of its text among the tokens."""
 
 
 class Timestamps:
@@ -27,7 +27,7 @@ class Timestamps:
         self._never = np.array([*config.suppressed, *range(config.start_token, self._zero)])
 
     def adjust(self, tokens: Sequence[int], logits: Floats) -> None:
-        """Text stands between an opening and a closing time, and times never go back."""
+        """Mask the logits so that text stands between two times, and times never go back."""
         zero = self._zero
         logits[self._never] = -np.inf
         if not tokens:
@@ -58,7 +58,7 @@ class Timestamps:
             yield Stretch(start, seconds, places)
 
     def left_open_at(self, tokens: Sequence[int]) -> float | None:
-        """A last segment that opens and has no text says that more speech follows."""
+        """The time of a last segment that opens with no text, which says that speech follows."""
         if len(tokens) > 2 and min(tokens[-2:]) >= self._zero:
             return (tokens[-2] - self._zero) * STEP
         return None

@@ -26,7 +26,7 @@ def is_multilingual(file: ModelFile) -> bool:
 
 
 def end_token(file: ModelFile) -> int:
-    """Also the number of ordinary tokens."""
+    """The end token's number, which is also the count of ordinary tokens."""
     return 50256 + is_multilingual(file)
 
 
@@ -43,7 +43,7 @@ def _task_tokens(file: ModelFile) -> range:
 
 
 def language_slots(file: ModelFile) -> list[str]:
-    """English-only models have the tokens too."""
+    """The languages that have a token, in order. English-only models have them too."""
     return _LANGUAGES.split()[: _task_tokens(file).start - start_token(file) - 1]
 
 
@@ -53,7 +53,7 @@ def _ordinary(file: ModelFile) -> list[bytes]:
 
 
 def suppressed(file: ModelFile) -> list[int]:
-    """OpenAI's rule: no speaker tags, brackets or music, and no prompt tokens."""
+    """The tokens that OpenAI never lets out: speaker tags, brackets, music and prompt tokens."""
     ranks = ranks_of(_ordinary(file))
     texts = [space + mark for mark in _ANNOTATIONS.split() for space in ("", " ")] + [" -", " '"]
     notes = [space + note for note in _MUSIC for space in ("", " ")]
@@ -63,7 +63,7 @@ def suppressed(file: ModelFile) -> list[int]:
 
 
 def suppressed_first(file: ModelFile) -> list[int]:
-    """A transcript begins with neither a lone space nor its end."""
+    """The tokens that may not begin a transcript: a lone space, and the end."""
     return [*(n for n, token in enumerate(_ordinary(file)) if token == b" "), end_token(file)]
 
 
