@@ -1,4 +1,4 @@
 """Decoding, resampling, windowing and spectral front ends. Knows no model."""
 
 SAMPLE_RATE = 16000
-"""What every family takes."""
+"""The rate in hertz that every model takes."""

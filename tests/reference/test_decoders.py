@@ -155,8 +155,7 @@ def test_decoders_with_cross_attention_on_random_weights(checkpoint, name, kerne
         frames = model.frames.layers_of(samples, ("output",))[0]
         with transcriber.streams(1, 14, [frames]) as streams:
             (found,) = search(streams, [Request(transcriber.network.embed(prompt), 12)], ())
-    tokens = torch.tensor([[*prompt, *found.tokens[:-1]]])
-    expected = reference.whole(features, decoder_input_ids=tokens).logits[0, 1:].numpy()
+    expected = reference.logits(reference(features)[0], [*prompt, *found.tokens[:-1]])[1:]
     assert relative_error(np.concatenate(logged), expected) < 1e-4
     assert list(found.tokens) == expected.argmax(1).tolist()
 
