@@ -32,6 +32,10 @@ def _seconds(call):
     return time.perf_counter() - start
 
 
+def _sizes(peak, gguf):
+    return {"bytes": {"peak memory": peak, "GGUF": gguf.stat().st_size}}
+
+
 def whole_processes(name, setup, options):
     jobs, threads, gguf = Jobs(setup), setup.threads, setup.gguf("q8_0")
     tasks = {"encode": "x.npy"}
@@ -55,11 +59,10 @@ def whole_processes(name, setup, options):
                 rounds.append((whole, _seconds(partial(call, sample_rate=RATE)), numpy))
             columns = zip(*rounds[1:], strict=True)
             seconds = dict(zip(("command", "compute", "import numpy"), columns, strict=True))
-            sizes = {"peak": peak, "weights": gguf.stat().st_size}
-            yield {"case": task, "threads": threads, "seconds": seconds, **sizes}
+            yield {"case": task, "threads": threads, "seconds": seconds, **_sizes(peak, gguf)}
         converted = Path(folder, "x.gguf")
         whole, peak = _process(
             *COMMAND, "convert", setup.checkpoint, "-o", converted, "--type", "q8_0", "-q"
         )
-        sizes = {"peak": peak, "weights": converted.stat().st_size}
+        sizes = _sizes(peak, converted)
         yield {"case": "convert", "threads": threads, "seconds": {"command": [whole]}, **sizes}

@@ -9,24 +9,23 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from reference import load_reference
 
 RATE, USUAL_SECONDS = 16000, 11
-STREAMS = 8
-TOKENS = 256
-"""Where transcribe.cpp cuts a language model off."""
+DECODER_BATCH, ENCODER_BATCH = 8, 4
 ONE_ONNX_LENGTH = ("granite", "qwen3")
 """Exports of these only run at the length that they were made for."""
 COMMAND = [sys.executable, "-m", "speechenc"]
+_INPUT = "input_values"  # As `moonshine_onnx` names it.
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Setup:
         return str(path)
 
     def gguf(self, kind):
-        return self.folder / f"{'decoder.' if self.task == 'decode' else ''}{kind}.gguf"
+        return self.folder / f"{kind}.gguf"
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,10 @@ class Job:
     """The clips as speechenc cuts them, for peers that cannot take long audio."""
     text: str | None = None
     """What they say, if they are whole utterances."""
+
+
+def _batches(pieces, size):
+    return [pieces[first : first + size] for first in range(0, len(pieces), size)]
 
 
 def speechenc(kind, setup):
@@ -73,21 +76,6 @@ def speechenc(kind, setup):
         return " ".join(result.text for result in results)
 
     return run
-
-
-def speechenc_decoder(kind, streams, setup):
-    import speechenc
-    from speechenc.bench.workload import decode_fixed, load_decoder
-
-    model = speechenc.load(setup.gguf(kind), device="cpu", threads=setup.threads)
-    network, _ = load_decoder(model)
-
-    def per_token(job):
-        frames = [model.encode(job.clips[0], sample_rate=RATE).embeddings] * streams
-        decoded = decode_fixed(model.engine, network, frames, TOKENS)
-        return None, (decoded.prompt_seconds / TOKENS + decoded.token_seconds) / streams
-
-    return per_token
 
 
 def speechenc_command(kind, setup):
@@ -121,31 +109,21 @@ def transcribe_cpp(kind, batched, setup):
     def transcribe(job):
         if not batched:
             return " ".join(read(piece).text for piece in job.pieces)
-        batches = (job.pieces[n : n + STREAMS] for n in range(0, len(job.pieces), STREAMS))
+        batches = _batches(job.pieces, DECODER_BATCH)
         run = partial(session.run_batch, return_exceptions=True, **settings)
         results = itertools.chain.from_iterable(map(run, batches))
         return " ".join(getattr(each, "partial_result", each).text for each in results)
 
-    def decode(job):
-        """Random text never ends, so it is cut off. Its `decode_ms` misses Granite's steps."""
-        for shift in range(0, 4000, 400):
-            start, result = time.perf_counter(), read(np.roll(job.clips[0], shift))
-            seconds = time.perf_counter() - start
-            if len(result.text.split()) > 0.9 * TOKENS:  # Else it has stopped at a repetition.
-                encoding = (result.timings.mel_ms + result.timings.encode_ms) / 1000
-                return None, (seconds - encoding) / TOKENS
-        raise RuntimeError("the random decoder keeps repeating itself")
-
-    return {"encode": encode, "transcribe": transcribe, "decode": decode}[setup.task]
+    return encode if setup.task == "encode" else transcribe
 
 
-def transcribe_cpp_process(kind, setup):
-    """A program that loads it, and does nothing else, for commands to be compared with."""
+def as_command(start, setup):
+    """A program that loads a peer and runs it once, for our commands to be compared with."""
     program = "import pickle, sys; start, setup, job = pickle.load(sys.stdin.buffer); "
     command = [sys.executable, "-c", program + "start(setup)(job)"]
 
     def run(job):
-        task = pickle.dumps((partial(transcribe_cpp, kind, False), setup, job))
+        task = pickle.dumps((start, setup, job))
         subprocess.run(command, input=task, check=True)
 
     return run
@@ -178,52 +156,111 @@ def pytorch(kind, setup):
     return encode
 
 
-def _export_onnx(reference, path):
-    """With ONNX Runtime's fused attention and norms, where its rewriter finds them."""
+def _export_onnx(reference, batch, path):
+    """Save the encoder, with ONNX Runtime's fused attention and norms where it finds them."""
     import torch
     from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
     samples = np.random.default_rng(0).random(USUAL_SECONDS * RATE, np.float32)
-    example = reference.features(samples)
-    export = partial(torch.onnx.export, reference, (example,), input_names=["x"], verbose=False)
-    axes = range(1, example.ndim)
+    example = torch.cat([reference.features(samples)] * batch)
+    export = partial(torch.onnx.export, reference, (example,), input_names=[_INPUT], verbose=False)
+    axes = range(0 if batch > 1 else 1, example.ndim)
     try:
         program = export(dynamic_shapes=[dict.fromkeys(axes, torch.export.Dim.AUTO)])
     except torch.onnx.OnnxExporterError:  # Only the older exporter takes the conformers.
-        export(str(path), dynamic_axes={"x": {axis: f"axis{axis}" for axis in axes}}, dynamo=False)
+        names = {axis: f"axis{axis}" for axis in axes}
+        export(str(path), dynamic_axes={_INPUT: names}, dynamo=False)
     else:
         optimize_for_ort(program.model)
         program.save(path)
 
 
-def onnx_runtime(kind, setup):
+def _onnx_encoder(kind, batch, setup):
+    """The path of an export, which is made if it is not there yet."""
+
+    def export(path):
+        _export_onnx(_reference("f32", setup.checkpoint), batch, path)
+
+    def quantize(path):
+        from onnx import TensorProto
+        from onnxruntime.quantization import quantize_dynamic
+
+        quantize_dynamic(
+            exported,
+            path,
+            op_types_to_quantize=["MatMul"],  # Its 8-bit convolutions are slower than float ones.
+            per_channel=True,
+            extra_options={"DefaultTensorType": TensorProto.FLOAT},
+        )
+
+    exported = setup.made(f"f32.batch{batch}.onnx", export)
+    return exported if kind == "f32" else setup.made(f"int8.batch{batch}.onnx", quantize)
+
+
+def _onnx_session(path, threads, spins=False):
+    """A session whose threads stop spinning after each run, unless it `spins`."""
     import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.force_spinning_stop", "0" if spins else "1")
+    return onnxruntime.InferenceSession(path, options)
+
+
+def onnx_runtime(kind, batch, setup):
+    """The encoder alone. A batch holds similar lengths, padded, and is spared a mask's cost."""
     import torch
-    from onnx import TensorProto
-    from onnxruntime.quantization import quantize_dynamic
 
     torch.set_num_threads(1)  # Only the front end runs in PyTorch.
-    reference = _reference("f32", setup.checkpoint)
-    path = setup.made("f32.onnx", partial(_export_onnx, reference))
-    if kind == "int8":  # Its 8-bit convolutions are slower than its float ones.
-        settings = {
-            "op_types_to_quantize": ["MatMul"],
-            "per_channel": True,
-            "extra_options": {"DefaultTensorType": TensorProto.FLOAT},
-        }
-        path = setup.made("int8.onnx", partial(quantize_dynamic, path, **settings))
-    reference.to("meta")  # Frees its weights.
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = setup.threads, 3
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(path, options)
+    session = _onnx_session(_onnx_encoder(kind, batch, setup), setup.threads)
+    reference = _reference("f32", setup.checkpoint).to("meta")  # Frees its weights.
+
+    def features(pieces):
+        if len(pieces) == 1:
+            return reference.features(pieces[0]).numpy()
+        padded = (np.pad(piece, (0, len(pieces[0]) - len(piece))) for piece in pieces)
+        return np.concatenate([reference.features(piece).numpy() for piece in padded])
 
     def encode(job):
-        feeds = ({"x": reference.features(piece).numpy()} for piece in job.pieces)
-        *_, output = [session.run(None, feed)[0] for feed in feeds]
+        batches = _batches(sorted(job.pieces, key=len, reverse=True), batch)
+        *_, output = [session.run(None, {_INPUT: features(each)})[0] for each in batches]
         return output.reshape(-1, output.shape[-1])
 
     return encode
+
+
+def moonshine_onnx(encoder, setup):
+    """The makers' package on their 8-bit files, or with our `exported` encoder in place of theirs.
+
+    It takes one clip at a time. It has no option for threads, so it is handed its sessions.
+    """
+    from moonshine_onnx import MoonshineOnnxModel, load_tokenizer
+
+    folder, is_exported = setup.checkpoint / "ort", encoder == "exported"
+    path = _onnx_encoder("int8", 1, setup) if is_exported else folder / "encoder_model.ort"
+    sessions = [
+        _onnx_session(path, setup.threads),
+        _onnx_session(folder / "decoder_model_merged.ort", setup.threads, spins=True),
+    ]
+    with mock.patch("onnxruntime.InferenceSession", side_effect=sessions):
+        model, tokenizer = MoonshineOnnxModel(folder, "tiny"), load_tokenizer()
+
+    def tokens(piece):
+        # Its own limit of 192 would let a short clip that loops run for long.
+        return model.generate(piece[None], max_len=8 + 6 * len(piece) // RATE)[0]
+
+    return lambda job: " ".join(tokenizer.decode_batch([tokens(each) for each in job.pieces]))
+
+
+def one_per_core(start, setup):
+    """A peer on one thread, called for as many pieces at once as there are threads."""
+    run, pool = start(replace(setup, threads=1)), ThreadPoolExecutor(setup.threads)
+
+    def run_all(job):
+        results = list(pool.map(run, (replace(job, pieces=[each]) for each in job.pieces)))
+        return results[-1] if setup.task == "encode" else " ".join(results)
+
+    return run_all
 
 
 def faster_whisper(batched, setup):
@@ -254,7 +291,7 @@ def faster_whisper(batched, setup):
         edges = itertools.pairwise(np.cumsum([0, *map(len, job.pieces)]) / RATE)
         clips = [{"start": start, "end": end} for start, end in edges]
         segments, _ = faster_whisper.BatchedInferencePipeline(model).transcribe(
-            np.concatenate(job.pieces), clip_timestamps=clips, batch_size=STREAMS, **settings
+            np.concatenate(job.pieces), clip_timestamps=clips, batch_size=DECODER_BATCH, **settings
         )
         return "".join(segment.text for segment in segments)
 
@@ -268,15 +305,23 @@ def _each(tool, start, kinds, *arguments, suffix=""):
 CONTENDERS = {
     **_each("speechenc", speechenc, "q8_0 f16 bf16 f32"),
     **_each("speechenc", speechenc_command, "q8_0", suffix=" command"),
-    **_each("speechenc", speechenc_decoder, "q8_0 q4_k q4_0", 1, suffix=" 1 stream"),
-    **_each("speechenc", speechenc_decoder, "q8_0 q4_k q4_0", STREAMS, suffix=" 8 streams"),
     **_each("torch", pytorch, "f32 bf16 int8"),
-    **_each("onnxruntime", onnx_runtime, "f32 int8"),
-    **_each("transcribe.cpp", transcribe_cpp, "q8_0 f16 q4_k q4_0", False),
+    **_each("onnxruntime", onnx_runtime, "f32 int8", 1),
+    **_each("onnxruntime", onnx_runtime, "int8", ENCODER_BATCH, suffix=" batched"),
+    **_each("moonshine-onnx", moonshine_onnx, "published exported", suffix=" encoder"),
+    **_each("transcribe.cpp", transcribe_cpp, "q8_0 f16", False),
     **_each("transcribe.cpp", transcribe_cpp, "q8_0", True, suffix=" batched"),
-    **_each("transcribe.cpp", transcribe_cpp_process, "q8_0", suffix=" command"),
     "faster-whisper int8": partial(faster_whisper, False),
     "faster-whisper int8 batched": partial(faster_whisper, True),
+}
+_MOONSHINE_ONNX = [name for name in CONTENDERS if name.startswith("moonshine-onnx")]
+CONTENDERS |= {
+    f"{name} {suffix}": partial(wrapper, CONTENDERS[name])
+    for suffix, wrapper, names in (
+        ("per core", one_per_core, ["onnxruntime int8", *_MOONSHINE_ONNX]),
+        ("command", as_command, ["transcribe.cpp q8_0", *_MOONSHINE_ONNX]),
+    )
+    for name in names
 }
 
 
@@ -289,4 +334,6 @@ def runs(contender, model):
         return model.startswith(("moonshine", "whisper", "granite", "qwen3"))
     if tool == "onnxruntime":
         return not model.startswith(ONE_ONNX_LENGTH)
+    if tool == "moonshine-onnx":
+        return model.startswith("moonshine")
     return tool != "faster-whisper" or model.startswith("whisper")

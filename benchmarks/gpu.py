@@ -16,7 +16,8 @@ import timeit
 from functools import partial
 from pathlib import Path
 
-from benchmarks.peers import prepare
+import speechenc
+from benchmarks.materials import prepare
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines
 
@@ -62,9 +63,7 @@ def with_transformers(checkpoint, device, samples, rounds):
 
 def compare(name, options):
     """Print a model's rows; return whether they are accurate and free of fallbacks."""
-    import speechenc
-
-    setup = prepare(name, options.folder / name, "encode", None)
+    setup = prepare(name, options.folder / name, threads=None)
     samples, is_reliable = voice_like(round(16000 * options.seconds)), True
     expected, theirs = with_transformers(
         setup.checkpoint, options.torch_device, samples, options.rounds

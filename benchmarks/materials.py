@@ -1,7 +1,6 @@
 """What the contenders are given: model files, and speech cut to lengths that are new each time."""
 
 import tempfile
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,21 +12,11 @@ from benchmarks.contenders import RATE, Job, Setup
 from reference.corpus import read, trained, transcripts
 from speechenc.audio.pauses import utterances
 from speechenc.audio.windows import windows
-from speechenc.store.gguf_writer import PlannedTensor, write_gguf
-from speechenc.store.readers import read_model
-from speechenc.store.vocabulary import TOKENS
 
-MODELS = {
-    "moonshine-tiny": "Moonshine tiny",
-    "wav2vec2-base-960h": "wav2vec2 base",
-    "whisper-base": "Whisper base",
-    "qwen3-asr-0.6b": "Qwen3-ASR 0.6B",
-    "inkling": "Inkling",
-    "granite-speech-4.1-2b": "Granite 4.1",
-    "w2v-bert-2.0": "w2v-BERT 2.0",
-    "seamless-m4t-medium": "SeamlessM4T medium",
-}
-"""With what the report calls each."""
+MODELS = [
+    *("moonshine-tiny", "wav2vec2-base-960h", "whisper-base", "qwen3-asr-0.6b", "inkling"),
+    *("granite-speech-4.1-2b", "w2v-bert-2.0", "seamless-m4t-medium"),
+]
 SPREAD = 0.05
 _TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert")
 
@@ -49,32 +38,6 @@ def prepare(name, folder, threads):
     for kind in ("q8_0", "f16", "bf16", "f32"):
         setup.made(setup.gguf(kind).name, partial(speechenc.convert, setup.checkpoint, type=kind))
     return setup
-
-
-def with_whole_decoder(name, setup, kind):
-    """Those checkpoints have a token of a language model. This one has the published size."""
-
-    def write(path):
-        small = read_model(setup.gguf("q8_0"))
-        with speechenc.load(f"random:{name}:{kind}") as model:
-            whole = model.find_decoder().file
-        own, size = small.metadata[TOKENS].tolist(), len(whole.metadata[TOKENS].tolist())
-        words = [f"\u0120w{number}" for number in range(len(own), size)]
-        kinds = np.ones(size, np.int32)
-        kinds[: len(own)] = small.metadata["tokenizer.ggml.token_type"]
-        sizes = {key: value for key, value in whole.metadata.items() if ".decoder." in key}
-        # Each token then picks the next by itself, and the text does not fall into a loop.
-        sizes |= {key: 1000.0 for key in sizes if key.endswith("embedding_multiplier")}
-        vocabulary = {TOKENS: own + words, "tokenizer.ggml.token_type": kinds}
-        tensors = {
-            key: PlannedTensor(stored.type, stored.shape, lambda stored=stored: stored)
-            for key, stored in (small.tensors | whole.tensors).items()
-        }
-        write_gguf(path, small.metadata | sizes | vocabulary, tensors)
-
-    decoding = replace(setup, task="decode")
-    decoding.made(decoding.gguf(kind).name, write)
-    return decoding
 
 
 @cache

@@ -6,13 +6,12 @@ import subprocess
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import median
 from unittest import mock
 
 import numpy as np
 
 from benchmarks.contenders import ONE_ONNX_LENGTH, USUAL_SECONDS, runs
-from benchmarks.materials import SPREAD, Jobs, with_whole_decoder
+from benchmarks.materials import SPREAD, Jobs
 from benchmarks.racing import field
 from reference.corpus import cosines, word_error_rate
 
@@ -22,11 +21,24 @@ _ENCODERS = (
     "faster-whisper int8"
 )
 _TRANSCRIBERS = (
-    "speechenc q8_0, speechenc f16, transcribe.cpp q8_0, transcribe.cpp f16, faster-whisper int8"
+    "speechenc q8_0, speechenc f16, transcribe.cpp q8_0, transcribe.cpp f16, faster-whisper int8, "
+    "moonshine-onnx published encoder, moonshine-onnx exported encoder"
+)
+_BULK_ENCODERS = (
+    "speechenc q8_0, speechenc q8_0 command, onnxruntime int8, onnxruntime int8 batched, "
+    "onnxruntime int8 per core"
+)
+_BULK_TRANSCRIBERS = (
+    "speechenc q8_0, speechenc q8_0 command, transcribe.cpp q8_0, transcribe.cpp q8_0 batched, "
+    "faster-whisper int8, faster-whisper int8 batched, moonshine-onnx exported encoder, "
+    "moonshine-onnx published encoder per core, moonshine-onnx exported encoder per core"
 )
 _ONE_LENGTH = "speechenc q8_0, speechenc f16, torch f32, onnxruntime f32, onnxruntime int8"
-_BATCHING = "transcribe.cpp q8_0 batched, faster-whisper int8 batched"
-_COMMAND, _PEER_COMMAND = "speechenc q8_0 command", "transcribe.cpp q8_0 command"
+_COMMANDS = (
+    "speechenc q8_0 command, transcribe.cpp q8_0 command, "
+    "moonshine-onnx published encoder command, moonshine-onnx exported encoder command"
+)
+_TRAINED_DECODERS = ("moonshine", "whisper")  # Random ones never end.
 
 
 def _entered(names, model, options):
@@ -58,36 +70,37 @@ def _race(racers, contenders, setup, case, new_job, budget, least=1):
     }
 
 
-def _clips(racers, contenders, setup, jobs, options):
-    for threads in options.threads:
-        setup, is_usual = replace(setup, threads=threads), threads == options.threads[0]
-        # The longest clip grows everyone's buffers, once, and the shortest has kernels of its own.
-        racers.warm(contenders, setup, jobs.clip(min(options.seconds), 0))
-        racers.warm(contenders, setup, jobs.clip(1.05 * max(options.seconds) if is_usual else 2, 0))
-        for seconds in options.seconds:
-            case, new_job = f"{seconds:g} s", partial(jobs.clip, seconds)
-            least = options.rounds if is_usual and seconds == USUAL_SECONDS else 1
-            yield _race(racers, contenders, setup, case, new_job, options.budget, least)
+def _clips(contenders, setup, options):
+    jobs = Jobs(setup)
+    with field(contenders) as racers:
+        for threads in options.threads:
+            setup, is_usual = replace(setup, threads=threads), threads == options.threads[0]
+            # The shortest clip has kernels of its own, and the longest grows everyone's buffers.
+            for seconds in min(options.seconds), 1.05 * max(options.seconds) if is_usual else 2:
+                racers.warm(contenders, setup, jobs.clip(seconds, 0))
+            for seconds in options.seconds:
+                case, new_job = f"{seconds:g} s", partial(jobs.clip, seconds)
+                least = options.rounds if is_usual and seconds == USUAL_SECONDS else 1
+                yield _race(racers, contenders, setup, case, new_job, options.budget, least)
 
 
-def _bulk(racers, contenders, setup, jobs, options):
-    racers.warm(contenders, setup, jobs.files(10))
+def _bulk(contenders, setup, options):
+    jobs = Jobs(setup)
     cases = {"10 min": partial(jobs.recording, 600), "100 files": partial(jobs.files, 100)}
-    for case, new_job in cases.items():
-        yield _race(racers, contenders, setup, case, new_job, options.budget)
+    with field(contenders) as racers:
+        racers.warm(contenders, setup, jobs.files(10))
+        for case, new_job in cases.items():
+            yield _race(racers, contenders, setup, case, new_job, options.budget)
 
 
 def encode(name, setup, options):
-    contenders, jobs, records = _entered(_ENCODERS, name, options), Jobs(setup), {}
-    with field([*contenders, _COMMAND]) as racers:
-        for record in _clips(racers, contenders, setup, jobs, options):
-            records.setdefault(record["case"], record)
-            yield record
-        if name in options.bulk:  # With the fastest peer alone: the others would take hours.
-            seconds = records[f"{USUAL_SECONDS} s"]["seconds"]
-            peers = [each for each in contenders if not each.startswith("speechenc")]
-            best = min(peers, key=lambda each: median(seconds[each]))
-            yield from _bulk(racers, ["speechenc q8_0", _COMMAND, best], setup, jobs, options)
+    yield from _clips(_entered(_ENCODERS, name, options), setup, options)
+
+
+def bulk_encode(name, setup, options):
+    """For the models whose fastest peer, ONNX Runtime, also runs in batches."""
+    if name.startswith(("moonshine", "wav2vec2", "whisper")):
+        yield from _bulk(_entered(_BULK_ENCODERS, name, options), setup, options)
 
 
 def _usual_clip(contenders, setup, options, spread, least):
@@ -118,27 +131,12 @@ def avx2(name, setup, options):
 
 
 def transcribe(name, setup, options):
-    """Only trained decoders: random ones never end."""
-    if not name.startswith(("moonshine", "whisper")):
-        return
-    jobs = Jobs(setup := replace(setup, task="transcribe"))
-    plain, batching = (_entered(each, name, options) for each in (_TRANSCRIBERS, _BATCHING))
-    commands = _entered(f"{_COMMAND}, {_PEER_COMMAND}", name, options)
-    with field([*plain, *batching, *commands]) as racers:
-        yield from _clips(racers, plain + commands, setup, jobs, options)
-        if name in options.bulk:
-            eight_bits = [each for each in plain if "f16" not in each]
-            yield from _bulk(racers, [*eight_bits, *batching, *commands[:1]], setup, jobs, options)
+    if name.startswith(_TRAINED_DECODERS):
+        contenders = _entered(f"{_TRANSCRIBERS}, {_COMMANDS}", name, options)
+        yield from _clips(contenders, replace(setup, task="transcribe"), options)
 
 
-def decode(name, setup, options):
-    """Seconds per token, with their share of a prompt that holds a second of audio."""
-    if not name.startswith(("qwen3", "granite")):
-        return
-    new_job = partial(Jobs(setup).clip, 1)
-    for kind in options.decoders:
-        decoding = with_whole_decoder(name, setup, kind)
-        names = f"speechenc {kind} 1 stream, speechenc {kind} 8 streams, transcribe.cpp {kind}"
-        with field(contenders := _entered(names, name, options)) as racers:
-            racers.warm(contenders, decoding, new_job())
-            yield _race(racers, contenders, decoding, kind, new_job, options.budget)
+def bulk_transcribe(name, setup, options):
+    if name.startswith(_TRAINED_DECODERS):
+        contenders = _entered(_BULK_TRANSCRIBERS, name, options)
+        yield from _bulk(contenders, replace(setup, task="transcribe"), options)
