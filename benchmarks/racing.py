@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.contenders import CONTENDERS
 
-REST = 0.02
-"""Seconds between turns, for the last tool's threads to stop spinning."""
+REST = 0.05
+"""Seconds between turns, for the last tool's threads to stop spinning: ONNX Runtime takes 0.035."""
 MOST_ROUNDS = 15
 
 
