@@ -119,14 +119,11 @@ class Model:
 
     def run(self, audio: Audio, task: Task) -> Iterator[Result]:
         """The pieces of any task's result."""
-        match task:
-            case Encode():
-                return embeddings(self.frames, audio, task)
-            case Transcribe():
-                return self._transcribe(audio, task)
-            case Align():
-                return self._align(audio, task)
-        return self._ctc(audio, task)
+        if isinstance(task, Encode):
+            return embeddings(self.frames, audio, task)
+        if isinstance(task, Transcribe):
+            return self._transcribe(audio, task)
+        return self._align(audio, task) if isinstance(task, Align) else self._ctc(audio, task)
 
     def _ctc(self, audio: Audio, task: Task) -> Iterator[CtcTranscript]:
         steps = self._ctc_head("ctc").recognize(audio, task)

@@ -7,7 +7,13 @@ from typer import Argument
 
 from speechenc.cli.flags import with_flags
 from speechenc.errors import UsageError
-from speechenc.options import Align, Ctc, Encode, Transcribe
+from speechenc.options import Align, Ctc, Encode, Task, Transcribe
+
+
+def _run(task: type[Task], values: dict[str, Any], *also_reads: str) -> int:
+    from speechenc.cli.running import run_command  # `--help` needs neither NumPy nor ggml.
+
+    return run_command(task, values, also_reads)
 
 
 @with_flags(Encode, without="decoder words max_line_width max_line_count")
@@ -17,9 +23,7 @@ def encode(**values: Any) -> int:
     speechenc encode talk.mp3 --layer 6 -o talk.npy
     speechenc encode recordings/ --layer all --pool mean -o layers.parquet
     """
-    from speechenc.cli.running import run_command
-
-    return run_command(Encode, values)
+    return _run(Encode, values)
 
 
 @with_flags(Ctc, without="attention decoder")
@@ -29,9 +33,7 @@ def ctc(**values: Any) -> int:
     speechenc ctc talk.mp3 --words
     speechenc ctc talk.mp3 -o log-probabilities.npz
     """
-    from speechenc.cli.running import run_command
-
-    return run_command(Ctc, values)
+    return _run(Ctc, values)
 
 
 @with_flags(Transcribe)
@@ -41,9 +43,7 @@ def transcribe(**values: Any) -> int:
     speechenc transcribe talk.mp3
     speechenc transcribe videos/ -f srt -o subtitles/
     """
-    from speechenc.cli.running import run_command
-
-    return run_command(Transcribe, values)
+    return _run(Transcribe, values)
 
 
 @with_flags(Align, without="attention decoder words inputs manifest workers shard scheduler")
@@ -61,9 +61,8 @@ def align(
     speechenc align talk.mp3 talk.txt -o talk.srt
     """
     from speechenc.align.forced import read_transcript
-    from speechenc.cli.running import run_command
 
     if text_file is None or Path(audio).is_dir():
         raise UsageError("align takes one recording and then its transcript")
     values |= {"inputs": [audio], "text": read_transcript(text_file), "words": True}
-    return run_command(Align, values, also_reads=[text_file])
+    return _run(Align, values, text_file)

@@ -11,13 +11,7 @@ from distributed import Client, KilledWorker, get_worker
 
 from speechenc.corpus.job import Job, Outcome, stamp_of
 from speechenc.corpus.task_spec import TaskSpec
-from speechenc.corpus.worker_pool import (
-    Drafted,
-    Drafts,
-    WorkerPool,
-    bounded_map,
-    divided,
-)
+from speechenc.corpus.worker_pool import Drafted, Drafts, WorkerPool, bounded_map, divided
 from speechenc.engines.threads.counts import default_threads
 from speechenc.errors import DeviceError, ModelError, OutputError
 

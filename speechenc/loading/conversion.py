@@ -16,12 +16,7 @@ from speechenc.models.family import Extras, Family
 from speechenc.models.parameters import Parameter, Parameters, Role
 from speechenc.models.registry import CATALOGUE, Network, build_network
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
-from speechenc.store.model_file import (
-    FORMAT_KEY,
-    FORMAT_VERSION,
-    RANDOM_KEY,
-    ModelFile,
-)
+from speechenc.store.model_file import FORMAT_KEY, FORMAT_VERSION, RANDOM_KEY, ModelFile
 
 
 def _type_for(

@@ -43,13 +43,7 @@ class CtcRecognizer:
         self._frames, self._alphabet = frames, alphabet
 
     def validate(self, decoding: DecodeOptions, aligner: Name | None) -> DecodeOptions:
-        if (
-            decoding.language
-            or decoding.translate
-            or decoding.prompt
-            or decoding.beam > 1
-            or aligner
-        ):
+        if aligner or decoding != DecodeOptions(words=decoding.words):
             name = self._frames.name
             raise UsageError(f"{name} has no decoder, and its CTC head takes no options")
         return decoding

@@ -48,10 +48,8 @@ class ChunkRecognizer:
                     segments=result.segments,
                     language=chunk.recording.language,
                 )
-                reached, frames = (
-                    utterance.end,
-                    result.frames[: grid.frames_before(len(chunk.samples))],
-                )
+                reached = utterance.end
+                frames = result.frames[: grid.frames_before(len(chunk.samples))]
                 times = chunk.start + grid.times(0, len(frames))
                 excerpt = Excerpt(chunk.start, chunk.samples, "output", frames, times)
                 yield piece, Progress(piece.duration, speech.length, utterance.is_last, excerpt)

@@ -4,10 +4,7 @@ import numpy as np
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under
-from speechenc.models.moonshine.network import (
-    KERNELS,
-    STRIDES,
-)
+from speechenc.models.moonshine.network import KERNELS, STRIDES
 from speechenc.models.transcribe_cpp import SIZES
 from speechenc.store.model_file import ARCHITECTURE
 

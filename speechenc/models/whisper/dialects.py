@@ -7,14 +7,7 @@ from speechenc.engines.storage import Stored
 from speechenc.models.dialect import PRESENT, Dialect, Key, Names, keys_under
 from speechenc.models.transcribe_cpp import CENTRED_MEL, SIZES, front_end
 from speechenc.models.whisper import whisper_cpp
-from speechenc.models.whisper.network import (
-    FFT_SIZE,
-    FRAMES,
-    HOP,
-    MEL_FRAMES,
-    SAMPLES,
-    SECONDS,
-)
+from speechenc.models.whisper.network import FFT_SIZE, FRAMES, HOP, MEL_FRAMES, SAMPLES, SECONDS
 from speechenc.store.model_file import ARCHITECTURE, ModelFile, setting
 from speechenc.store.vocabulary import TOKENS, read_vocabulary
 from speechenc.store.whisper_bin import CONTAINER
