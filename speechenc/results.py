@@ -1,5 +1,6 @@
 """What the tasks return. A long recording comes as a stream of these, which `join` adds up."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import chain
@@ -28,6 +29,8 @@ class Segment:
     end: float
     text: str
     words: tuple[Word, ...] = ()
+    language: str | None = None
+    """As heard there, if the model says."""
 
     def later_by(self, seconds: float) -> "Segment":
         def times(span: Segment | Word) -> dict[str, Any]:
@@ -120,6 +123,7 @@ class Embeddings(Result):
 class Transcript(Result):
     segments: tuple[Segment, ...]
     language: str | None = None
+    """The one that is spoken longest."""
 
     @property
     def text(self) -> str:
@@ -131,8 +135,32 @@ class Transcript(Result):
 
     @classmethod
     def join(cls, pieces: Iterable[Self]) -> Self:
-        tally = Tally(pieces)
+        tally = TranscriptTally(pieces)
         return tally.whole(segments=tuple(each for piece in tally for each in piece.segments))
+
+
+Text = TypeVar("Text", bound=Transcript)
+
+
+class TranscriptTally(Tally[Text]):
+    """A tally that also adds up how long each language is spoken."""
+
+    def __init__(self, pieces: Iterable[Text]) -> None:
+        super().__init__(pieces)
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._last_named: str | None = None
+
+    def __iter__(self) -> Iterator[Text]:
+        for piece in super().__iter__():
+            self._last_named = piece.language or self._last_named
+            for segment in piece.segments:
+                if language := segment.language or piece.language:
+                    self._seconds[language] += segment.end - segment.start
+            yield piece
+
+    def whole(self, **contents: Any) -> Text:
+        longest = max(self._seconds, key=self._seconds.__getitem__, default=self._last_named)
+        return super().whole(language=longest, **contents)
 
 
 @dataclass(frozen=True, kw_only=True)

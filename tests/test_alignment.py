@@ -175,7 +175,7 @@ def test_a_decoders_words_are_all_there_in_order_and_within_the_audio(speech, wr
     ],
 )
 def test_a_decoders_text_is_timed_in_any_script(speech, text, words, segments):
-    timed = list(timed_segments(heard(speech), text))
+    timed = list(timed_segments(heard(speech), [Segment(0, 1, text)]))
     found = [word for segment in timed for word in segment.words]
     assert [word.word for word in found] == list(words)
     assert spans(found) == [places(speech)[number] for number in words.values()]

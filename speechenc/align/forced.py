@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -93,14 +93,21 @@ def align_words(
     return place_words(written, found, recording.heard, span)
 
 
-def timed_segments(pieces: Iterable[CtcTranscript], text: str) -> Iterator[Segment]:
-    """A decoder's text in segments with word times, and spaced as it was."""
-    stop = 0
-    for segment in segments_of(align_words(pieces, " ".join(words_of(text)), was_heard=True)):
-        start = stop
-        for word in segment.words:
-            stop = text.index(word.word, stop) + len(word.word)
-        yield replace(segment, text=text[start:stop].strip())
+def timed_segments(pieces: Iterable[CtcTranscript], heard: Sequence[Segment]) -> Iterator[Segment]:
+    """A decoder's text in new segments with word times, spaced as it was and in its languages."""
+    runs = [
+        (language, " ".join(segment.text for segment in run))
+        for language, run in groupby(heard, lambda segment: segment.language)
+    ]
+    written = [words_of(text) for _, text in runs]
+    words = iter(align_words(pieces, " ".join(chain(*written)), was_heard=True))
+    for (language, text), own in zip(runs, written, strict=True):
+        stop = 0
+        for segment in segments_of(list(islice(words, len(own)))):
+            start = stop
+            for word in segment.words:
+                stop = text.index(word.word, stop) + len(word.word)
+            yield replace(segment, text=text[start:stop].strip(), language=language)
 
 
 def _fault(

@@ -7,7 +7,7 @@ from functools import partial
 
 from speechenc.output.sink import Sink, Writer, json_bytes, utf8
 from speechenc.output.spool import copy_whole, waiting_file
-from speechenc.results import Tally, Transcript
+from speechenc.results import Transcript, TranscriptTally
 
 
 def _one_field(text: str) -> str:
@@ -69,14 +69,15 @@ def write_ctm(sink: Sink, pieces: Iterator[Transcript]) -> None:
 
 
 def write_json(sink: Sink, pieces: Iterator[Transcript]) -> None:
-    tally, count = Tally(pieces), 0
+    tally, count = TranscriptTally(pieces), 0
     with waiting_file(sink.spool_folder) as text, waiting_file(sink.spool_folder) as segments:
         for piece in tally:
             for segment in piece.segments:
                 text.write(b" " * bool(count) + json_bytes(segment.text)[1:-1])
                 segments.write(b", " * bool(count) + json_bytes({"id": count, **asdict(segment)}))
                 count += 1
-        fields = sink.record(tally.whole()) | {"language": piece.language}
+        whole = tally.whole()
+        fields = sink.record(whole) | {"language": whole.language}
         sink.file.write(json_bytes(fields)[:-1] + b', "text": "')
         copy_whole(text, sink.file)
         sink.file.write(b'", "segments": [')

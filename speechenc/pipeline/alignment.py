@@ -28,6 +28,6 @@ def with_word_times(steps: Steps[Transcript], aligner: CtcRecognizer) -> Steps[T
             # No CTC model takes a chunk of a few milliseconds.
             samples = np.pad(samples, (0, max(0, SAMPLE_RATE // 10 - len(samples))))
             heard = aligner.recognize(samples, AudioOptions(sample_rate=SAMPLE_RATE))
-            timed = timed_segments((each for each, _ in heard), piece.text)
+            timed = timed_segments((each for each, _ in heard), piece.segments)
             piece = replace(piece, segments=tuple(each.later_by(start) for each in timed))
         yield piece, progress
