@@ -14,7 +14,7 @@ from speechenc.align.forced import align_words, read_transcript, segments_of, ti
 from speechenc.align.viterbi import Chain, best_path
 from speechenc.errors import AudioError
 from speechenc.pipeline.recognizer import greedy_text
-from speechenc.results import Embeddings, Progress, Word
+from speechenc.results import Embeddings, Progress, Segment, Word
 from speechenc.text.alphabet import Alphabet
 
 ALPHABET = Alphabet(("<pad>", "|", "'", *ascii_uppercase), 0)
