@@ -263,17 +263,23 @@ def one_per_core(start, setup):
     return run_all
 
 
-def faster_whisper(batched, setup):
+def faster_whisper_model(setup):
     import ctranslate2
-    import faster_whisper
-    from faster_whisper.audio import pad_or_trim
+    from faster_whisper import WhisperModel
 
     files = ["tokenizer.json", "preprocessor_config.json"]
     converter = ctranslate2.converters.TransformersConverter(
         str(setup.checkpoint), copy_files=files
     )
     path = setup.made("ctranslate2", lambda path: converter.convert(str(path), quantization="int8"))
-    model = faster_whisper.WhisperModel(path, "cpu", compute_type="int8", cpu_threads=setup.threads)
+    return WhisperModel(path, "cpu", compute_type="int8", cpu_threads=setup.threads)
+
+
+def faster_whisper(batched, setup):
+    import faster_whisper
+    from faster_whisper.audio import pad_or_trim
+
+    model = faster_whisper_model(setup)
     # Left to detect the language, it would run its encoder twice.
     settings = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
 

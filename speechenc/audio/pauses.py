@@ -48,13 +48,14 @@ class Utterance:
         return self.start + len(self.samples)
 
 
-def _smoothed(values: Floats, frames: int) -> Floats:
+def smoothed(values: Floats, frames: int) -> Floats:
+    """The moving average along the first axis, over an odd number of frames."""
     edges = [(frames // 2, frames // 2)] + [(0, 0)] * (values.ndim - 1)
     mean: Floats = sliding_window_view(np.pad(values, edges, "reflect"), frames, 0).mean(-1)
     return mean
 
 
-def _runs(flags: NDArray[np.bool_]) -> list[list[int]]:
+def runs(flags: NDArray[np.bool_]) -> list[list[int]]:
     """The start and stop of each run of true values."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     runs: list[list[int]] = edges.reshape(-1, 2).tolist()
@@ -83,18 +84,18 @@ class _Sound:
         power += 1e-3 * np.percentile(power[::3, :_HUM_BINS], 10, axis=0).max() * _LEAKAGE
         power /= np.median(power[::3], axis=0)
         bands = np.pad(np.add.reduceat(power, _BANDS[:-1], 1), [(outer, outer), (0, 0)], "reflect")
-        self.is_active = _above_background(_smoothed(bands, 15)).max(1) > _ABOVE_STEADY
-        self.level = _above_background(_smoothed(bands, 3)).mean(1)
+        self.is_active = _above_background(smoothed(bands, 15)).max(1) > _ABOVE_STEADY
+        self.level = _above_background(smoothed(bands, 3)).mean(1)
 
     def pauses(self, shortest: int) -> list[list[int]]:
         """Stretches far below the speech. Unlike silence they may hold a breath or an echo."""
         peak = np.percentile(self.level[self.is_active], 90) if self.is_active.any() else 0
         is_quiet = self.level < max(0.35 * peak, peak - 25)
-        return [run for run in _runs(is_quiet) if run[1] - run[0] >= shortest]
+        return [run for run in runs(is_quiet) if run[1] - run[0] >= shortest]
 
     def quietest(self, start: int, stop: int) -> int:
         """The quietest frame of a range or, of several about as quiet, the most central."""
-        level = _smoothed(self.level, 11)[start:stop]
+        level = smoothed(self.level, 11)[start:stop]
         return start + int((level + 3 * np.linspace(-1, 1, len(level)) ** 2).argmin())
 
     def best_pause(self, start: int, stop: int, ideal: int) -> int | None:
@@ -121,12 +122,6 @@ def holds_speech(samples: Floats) -> bool:
     return is_too_short_to_tell or bool(sound.is_active.any())
 
 
-def pause_times(samples: Floats) -> list[tuple[float, float]]:
-    """The start and end, in seconds, of every pause of a tenth of a second or more."""
-    step = _HOP / SAMPLE_RATE
-    return [(start * step, stop * step) for start, stop in _Sound(samples).pauses(10)]
-
-
 def halves(samples: Floats) -> int:
     """The best sample at which to cut in two, within the middle half."""
     count = len(samples) // _HOP
@@ -139,7 +134,7 @@ def halves(samples: Floats) -> int:
 def _next_cut(window: Floats, is_full: bool, is_end: bool, eager: bool) -> tuple[int, bool]:
     """How many samples to take from the front, 0 to wait for more, and whether to keep them."""
     sound, count = _Sound(window), len(window) // _HOP
-    silences, margin = _runs(~sound.is_active), min(_MARGIN, count // 2)
+    silences, margin = runs(~sound.is_active), min(_MARGIN, count // 2)
     if is_end and not holds_speech(window):
         return len(window), False
     if silences and silences[0][0] == 0 and silences[0][1] > 2 * _MARGIN:

@@ -1,27 +1,36 @@
-"""Transcribing chunks of recordings with a text decoder, and trying again where it fails."""
+"""Transcribing chunks of recordings with a text decoder, until all of their audio is accounted for.
+
+Speech that got no words is read by itself. Where words are in doubt, the chunk is cut there and
+every part is read anew, so two texts of the same audio are never merged.
+"""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.pauses import halves, holds_speech, pause_times
+from speechenc.audio.pauses import halves, holds_speech
+from speechenc.audio.phrases import Loudness, Span
 from speechenc.engines.tensor import ShapeError
 from speechenc.models.decoding.search import NotFiniteError
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, Recording, Transcriber
 from speechenc.options import DecodeOptions
 from speechenc.pipeline.frames import FramePipeline
+from speechenc.pipeline.verdict import Account, is_speech, is_sure
 from speechenc.results import Segment
 from speechenc.store.model_file import as_model_error
 
 MOST_STREAMS = 8
 """Decoded at once. Eight cost far less than eight times one, since a step waits on its weights."""
 
-_SHORTEST_RETRY = 2.0
+_SHORTEST_HALVED = 2.0
+_LONGEST_WORDLESS = 8.0
+"""Seconds of sound that may give no words. In more, a decoder may overlook a few."""
 
 _log = logging.getLogger("speechenc")
 
@@ -38,10 +47,23 @@ class Chunk:
     def seconds(self) -> float:
         return len(self.samples) / SAMPLE_RATE
 
-    def between(self, first: int, stop: int | None = None) -> "Chunk":
-        return replace(
-            self, start=self.start + first / SAMPLE_RATE, samples=self.samples[first:stop]
-        )
+    @cached_property
+    def levelled(self) -> Floats:
+        return Loudness(self.samples).levelled()
+
+    @cached_property
+    def loudness(self) -> Loudness:
+        return Loudness(self.levelled)
+
+    def part(self, span: Span, language: str | None) -> "Chunk":
+        """It has a recording of its own, so that it does not depend on the order of reading."""
+        first, stop = (round(time * SAMPLE_RATE) for time in span)
+        start = self.start + first / SAMPLE_RATE
+        return Chunk(self.name, start, self.samples[first:stop], Recording(language))
+
+    def warn(self, message: str) -> None:
+        place = f"from {self.start:.1f} to {self.start + self.seconds:.1f} s"
+        _log.warning("%s: %s", self.name, message.format(place))
 
 
 @dataclass(frozen=True)
@@ -50,6 +72,7 @@ class ChunkResult:
     """With the times of the whole recording."""
     frames: Floats
     """The encoder's output, of which a silent chunk has none."""
+    language: str | None = None
 
 
 _SILENCE = ChunkResult((), np.zeros((0, 1), np.float32))
@@ -68,14 +91,17 @@ class ChunkTranscriber:
             numbers = spoken[first : first + size]
             clips = [self._encode(chunks[number]) for number in numbers]
             for n, clip, found in zip(numbers, clips, self._decode(clips, options), strict=True):
-                results[n] = ChunkResult(self._retry(chunks[n], found, options), clip.frames)
+                segments = self._settled(chunks[n], clip, found, options)
+                results[n] = ChunkResult(segments, clip.frames, found.language)
         return results
 
     def _encode(self, chunk: Chunk) -> Clip:
-        missing = max(0, self._frames.encoder.shortest - len(chunk.samples))
-        [frames] = self._frames.layers_of(np.pad(chunk.samples, (0, missing)), ("output",))
+        with self._frames.stopwatch.stage("audio"), np.errstate(all="ignore"):
+            samples, phrases = chunk.levelled, chunk.loudness.phrases()
+        missing = max(0, self._frames.encoder.shortest - len(samples))
+        [frames] = self._frames.layers_of(np.pad(samples, (0, missing)), ("output",))
         self._frames.check_finite(frames, chunk.name, "output")
-        return Clip(frames, chunk.seconds, chunk.recording)
+        return Clip(frames, chunk.seconds, chunk.recording, phrases)
 
     def _decode(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         file, job = self._transcriber.file, partial(self._transcriber.transcribe, clips, options)
@@ -85,37 +111,57 @@ class ChunkTranscriber:
         except NotFiniteError as error:
             raise file.error("its decoder gives NaN; the weights are damaged") from error
 
-    def _retry(
-        self, chunk: Chunk, transcript: ChunkTranscript, options: DecodeOptions
+    def _is_speech(self, clip: Clip, found: ChunkTranscript, options: DecodeOptions) -> bool:
+        least_score = self._transcriber.least_score
+        if options.prompt and least_score and not is_sure(found):  # It would recite its prompt.
+            alone = replace(clip, recording=Recording(found.language))
+            [found] = self._decode([alone], replace(options, prompt=None))
+        return is_speech(found, clip.seconds, least_score)
+
+    def _settled(
+        self, chunk: Chunk, clip: Clip, found: ChunkTranscript, options: DecodeOptions
     ) -> tuple[Segment, ...]:
-        """The chunk's segments, after reading again whatever the decoder got wrong or left."""
-        segments, rest = transcript.segments, []
-        if options.words and segments:
-            pauses = pause_times(chunk.samples)
-            segments = tuple(_without_pauses(segment, pauses) for segment in segments)
-        segments = tuple(segment.later_by(chunk.start) for segment in segments)
-        if not transcript.is_reliable and chunk.seconds >= _SHORTEST_RETRY:
-            middle = halves(chunk.samples)
-            segments, rest = (), [chunk.between(0, middle), chunk.between(middle)]
-        elif not transcript.is_reliable:
-            place = f"{chunk.start:.1f} to {chunk.start + chunk.seconds:.1f} s"
-            _log.warning("%s: the decoder loops from %s; that text may be wrong", chunk.name, place)
-        elif transcript.stopped_at and transcript.stopped_at < chunk.seconds - 0.5:
-            rest = [chunk.between(round(transcript.stopped_at * SAMPLE_RATE))]
-        again = self.transcribe(rest, options)
-        return segments + tuple(segment for result in again for segment in result.segments)
+        """The chunk's segments, after reading again whatever is in doubt."""
+
+        def read(spans: Sequence[Span]) -> tuple[Segment, ...]:
+            results = self.transcribe([chunk.part(each, found.language) for each in spans], options)
+            return tuple(segment for result in results for segment in result.segments)
+
+        if not self._is_speech(clip, found, options):
+            found = replace(found, segments=(), is_reliable=True)
+        segments = tuple(_placed(each, chunk, options.words) for each in found.segments)
+        account, whole = Account(chunk.loudness, clip.phrases, found), (0.0, chunk.seconds)
+        unread, misheard = account.unread(options.translate), account.misheard()
+        DEBUG(chunk, clip, found, unread, misheard)
+        if found.is_reliable and not account.is_mixed():
+            if edges := {time for span in misheard for time in span} - {*whole}:
+                return read(list(pairwise(sorted({*whole, *edges}))))
+            if unread and (segments or unread != [whole]):
+                return tuple(sorted(segments + read(unread), key=lambda each: each.start))
+        if _wants_halves(chunk, found, account, bool(unread)):
+            middle = halves(chunk.levelled) / SAMPLE_RATE
+            return read([(0.0, middle), (middle, chunk.seconds)])
+        if not found.is_reliable:
+            chunk.warn("the decoder loops {}; that text may be wrong")
+        elif not segments and account.sounds_like_speech():
+            chunk.warn("what sounds like speech {} could not be read")
+        return segments
 
 
-def _without_pauses(segment: Segment, pauses: Sequence[tuple[float, float]]) -> Segment:
-    """The segment, with each word starting after any pause that attention gave to it.
+def _wants_halves(chunk: Chunk, found: ChunkTranscript, account: Account, is_unread: bool) -> bool:
+    """Whether something is amiss with the reading as a whole, and a shorter one may mend it."""
+    if is_unread and not found.segments and not account.sounds_like_speech():
+        return chunk.seconds > _LONGEST_WORDLESS
+    is_amiss = is_unread or not found.is_reliable or account.is_sparse() or account.is_mixed()
+    return is_amiss and chunk.seconds >= _SHORTEST_HALVED
 
-    A short pause deep inside a word is only a stop consonant.
-    """
-    words = []
-    for word in segment.words:
-        start = word.start
-        for begins, ends in pauses:
-            if start < ends < word.end and (begins <= start + 0.15 or ends - begins >= 0.2):
-                start = ends
-        words.append(replace(word, start=start))
-    return Segment(words[0].start, words[-1].end, segment.text, tuple(words))
+
+def _placed(segment: Segment, chunk: Chunk, keeps_words: bool) -> Segment:
+    """The segment in the time of the recording, with no word starting in a pause."""
+    onset = chunk.loudness.onset
+    if words := tuple(replace(word, start=onset(word.start, word.end)) for word in segment.words):
+        segment = replace(segment, start=words[0].start, words=words if keeps_words else ())
+    return segment.later_by(chunk.start)
+
+
+DEBUG = lambda *_: None

@@ -46,7 +46,7 @@ class ChunkRecognizer:
                     channel=speech.channel,
                     window=None if is_whole else longest,
                     segments=result.segments,
-                    language=chunk.recording.language,
+                    language=result.language,
                 )
                 reached = utterance.end
                 frames = result.frames[: grid.frames_before(len(chunk.samples))]

@@ -69,8 +69,12 @@ class AttentionTranscriber(Transcriber, Generic[Config, Network]):
     ) -> ChunkTranscript:
         """The transcript of a decoder that gives no times."""
         text = self.tokenizer.decode(hypothesis.tokens[first_token:]).strip()
+        language = clip.recording.language
         return ChunkTranscript(
-            (Segment(0, clip.seconds, text),) if text else (), hypothesis.ending == "end"
+            (Segment(0, clip.seconds, text, language=language),) if text else (),
+            hypothesis.ending == "end",
+            hypothesis.log_probabilities[first_token:],
+            language,
         )
 
 

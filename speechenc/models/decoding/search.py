@@ -1,4 +1,4 @@
-"""The one decoding loop: greedy, sampled or beam search, over a batch of requests."""
+"""The one decoding loop: greedy or beam search, over a batch of requests."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -40,6 +40,8 @@ class Hypothesis:
     """One for each token written, those of a loop and any end token included."""
     score: float = 0.0
     ending: Literal["open", "end", "limit", "loop"] = "open"
+    rows: tuple[int, ...] = ()
+    """For each log-probability, which of all the rows of logits in the search it came from."""
 
     @property
     def mean_score(self) -> float:
@@ -71,13 +73,10 @@ class _Beam:
     request: Request
     size: int
     ends: Collection[int]
-    temperature: float
 
     def __post_init__(self) -> None:
         self.live = [Hypothesis()]
         self.finished: list[Hypothesis] = []
-        # Its own seed makes a sampled result repeatable, and the same in any batch.
-        self._rng = np.random.default_rng(0) if self.temperature else None
 
     def _candidates(self, hypothesis: Hypothesis, logits: Floats) -> Iterator[tuple[int, float]]:
         if self.request.adjust:
@@ -85,9 +84,7 @@ class _Beam:
         total = log_sum_exp(logits)
         if not math.isfinite(total):
             raise NotFiniteError
-        if self._rng:
-            best = [(logits / self.temperature + self._rng.gumbel(size=len(logits))).argmax()]
-        elif self.size == 1:
+        if self.size == 1:
             best = [logits.argmax()]
         else:
             count = min(len(logits), self.size + len(self.ends))
@@ -96,7 +93,7 @@ class _Beam:
             if logits[token] > -math.inf:
                 yield int(token), float(logits[token]) - total
 
-    def extend(self, logits: Floats) -> list[int]:
+    def extend(self, logits: Floats, first_row: int) -> list[int]:
         """Take a row of logits per live hypothesis; return the parent of each new one."""
         candidates = [
             (hypothesis.score + log_p, parent, token, log_p)
@@ -106,15 +103,16 @@ class _Beam:
         old, self.live, parents = self.live, [], []
         for rank, (score, parent, token, log_p) in enumerate(sorted(candidates, reverse=True)):
             tokens, log_ps = (*old[parent].tokens, token), (*old[parent].log_probabilities, log_p)
+            rows = (*old[parent].rows, first_row + parent)
             if token in self.ends:
-                ended = Hypothesis(tokens[:-1], log_ps, score, "end")
+                ended = Hypothesis(tokens[:-1], log_ps, score, "end", rows)
             elif tail := looping_tail(tokens):
-                ended = Hypothesis(tokens[:-tail], log_ps, score, "loop")
+                ended = Hypothesis(tokens[:-tail], log_ps, score, "loop", rows)
             elif len(tokens) >= self.request.limit:
-                ended = Hypothesis(tokens, log_ps, score, "limit")
+                ended = Hypothesis(tokens, log_ps, score, "limit", rows)
             else:
                 if len(self.live) < self.size:
-                    self.live.append(Hypothesis(tokens, log_ps, score))
+                    self.live.append(Hypothesis(tokens, log_ps, score, "open", rows))
                     parents.append(parent)
                 continue
             if rank < self.size:
@@ -128,20 +126,18 @@ class _Beam:
 
 
 def search(
-    steps: Steps,
-    requests: Sequence[Request],
-    ends: Collection[int],
-    beam: int = 1,
-    temperature: float = 0.0,
+    steps: Steps, requests: Sequence[Request], ends: Collection[int], beam: int = 1
 ) -> list[Hypothesis]:
-    beams = [_Beam(request, beam, ends, temperature) for request in requests]
+    beams, rows = [_Beam(request, beam, ends) for request in requests], 0
     logits = steps.begin([each.prompt for each in requests], [each.source for each in requests])
     while True:
         parents, first = [], 0
         for each in beams:
             if count := len(each.live):
-                parents += [first + parent for parent in each.extend(logits[first : first + count])]
+                own = each.extend(logits[first : first + count], rows + first)
+                parents += [first + parent for parent in own]
                 first += count
         if not parents:
             return [each.best() for each in beams]
+        rows += first
         logits = steps.advance(parents, [h.tokens[-1] for each in beams for h in each.live])

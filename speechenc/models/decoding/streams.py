@@ -1,6 +1,6 @@
 """Streams of tokens through a decoder, a batch at a time, on one KV cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import zip_longest
@@ -62,6 +62,9 @@ class Streams:
         self._cross_index = _blank_index(reads.astype(np.int32), max(total, self._capacity), total)
         self._source_ids = self._lengths = np.zeros(0, np.int32)
         self._rows_used = 0
+        self.watched_blocks: tuple[int, ...] = ()
+        self.source_queries: list[Floats] = []
+        """For each row of logits since `begin`, the watched blocks' queries side by side."""
 
     @classmethod
     @contextmanager
@@ -95,23 +98,11 @@ class Streams:
 
         Stream `i` attends to source `source_ids[i]`. Any earlier streams end.
         """
-        return np.concatenate([each[0] for each in self._prefill(prompts, source_ids)])
-
-    def source_queries(
-        self, prompts: Sequence[Floats], source_ids: Sequence[int]
-    ) -> list[list[Floats]]:
-        """For each prompt, every block's `[tokens, width]` queries to the source."""
-        return self._prefill(prompts, source_ids, wants_queries=True)
-
-    def _prefill(
-        self, prompts: Sequence[Floats], source_ids: Sequence[int], wants_queries: bool = False
-    ) -> list[list[Floats]]:
         lengths = tuple(map(len, prompts))
         self._source_ids, self._lengths = np.array(source_ids), np.array(lengths)
-        self._rows_used = 0
+        self._rows_used, self.source_queries = 0, []
         streams = np.repeat(np.arange(len(prompts), dtype=np.int32), lengths)
-        positions = conv_indices.positions(lengths)
-        return self._run(prompts, streams, positions, not self._sources, wants_queries)
+        return self._run(prompts, streams, conv_indices.positions(lengths), not self._sources)
 
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> Floats:
         """The next logits, once stream `i` is the old stream `parents[i]` and then `tokens[i]`."""
@@ -120,8 +111,36 @@ class Streams:
         self._source_ids, positions = self._source_ids[chosen], self._lengths[chosen]
         self._lengths = positions + 1
         rows = self.network.embed(tokens, positions)
-        outputs = self._run(list(rows[:, None]), np.arange(count, dtype=np.int32), positions)
-        return outputs[0][0] if count == 1 else np.concatenate([each[0] for each in outputs])
+        return self._run(list(rows[:, None]), np.arange(count, dtype=np.int32), positions)
+
+    def glance(
+        self, token: int, views: Sequence[tuple[int, Indices]], head: Callable[[Tensor], Tensor]
+    ) -> Floats:
+        """`head` of the state after one token, for each view: a source, and the frames to see.
+
+        Any streams end.
+        """
+        count, lengths = len(views), np.array([len(frames) for _, frames in views], np.int32)
+        each, zeros = np.arange(count, dtype=np.int32), np.zeros(count, np.int32)
+        reads = np.zeros((count, lengths.max()), np.int32)
+        for row, (source, frames) in zip(reads, views, strict=True):
+            row[: len(frames)] = self._cross_index.reads[source, frames]
+        index = CacheIndex(each.reshape(-1, 1), each, zeros, each, count)
+        cross_index = CacheIndex(reads, each, lengths - 1, zeros, self._cross_index.extent)
+
+        def forward(x: Tensor) -> list[Tensor]:
+            return [head(self.network.forward(x, self._caches(index, cross_index, False)))]
+
+        rows = list(self.network.embed([token] * count, zeros)[:, None])
+        outputs = self._engine.run("glance", forward, rows, (index, cross_index))
+        return np.concatenate([state for [state] in outputs])
+
+    def _caches(
+        self, index: CacheIndex, cross_index: CacheIndex, is_prefill: bool
+    ) -> list[LayerCache]:
+        sources = [(cache, cross_index) for cache in self._cross_caches]
+        blocks = zip_longest(self._self_caches, sources)
+        return [LayerCache(cache, index, is_prefill, source) for cache, source in blocks]
 
     def _run(
         self,
@@ -129,8 +148,7 @@ class Streams:
         streams: Indices,
         positions: Indices,
         is_prefill: bool = False,
-        wants_queries: bool = False,
-    ) -> list[list[Floats]]:
+    ) -> Floats:
         rows, first = len(streams), self._rows_used
         self._rows_used += rows
         # The extent grows only as needed, since some lowerings attend to all of it, under a mask.
@@ -147,15 +165,17 @@ class Streams:
             cross_index.positions[:rows] = self._source_lengths[source_ids] - 1
 
         def forward(x: Tensor) -> list[Tensor]:
-            sources = [(cache, cross_index) for cache in self._cross_caches]
-            blocks = zip_longest(self._self_caches, sources)
-            caches = [LayerCache(cache, index, is_prefill, source) for cache, source in blocks]
+            caches = self._caches(index, cross_index, is_prefill)
             x = self.network.forward(x, caches)
-            if wants_queries:
-                return [queries for cache in caches for queries in cache.source_queries]
             if x.rows > len(x.segments):  # Only the last row of each prompt needs logits.
                 x = ops.lookup(x, np.cumsum(x.segments) - 1, (1,) * len(x.segments))
-            return [self.network.logits(x), *(each for cache in caches for each in cache.writes)]
+            queries = [each for n in self.watched_blocks for each in caches[n].source_queries]
+            writes = [each for cache in caches for each in cache.writes]
+            return [self.network.logits(x), *queries, *writes]
 
         in_use = (index, cross_index) if self._sources else (index,)
-        return self._engine.run(("tokens", is_prefill, wants_queries), forward, embedded, in_use)
+        name = "tokens", is_prefill, self.watched_blocks
+        outputs = self._engine.run(name, forward, embedded, in_use)
+        if self.watched_blocks:
+            self.source_queries += [np.concatenate([q[-1] for q in each[1:]]) for each in outputs]
+        return outputs[0][0] if len(outputs) == 1 else np.concatenate([each[0] for each in outputs])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from speechenc.arrays import Floats
+from speechenc.audio.phrases import Phrase
 from speechenc.engines.engine import Engine
 from speechenc.errors import UsageError
 from speechenc.options import DecodeOptions
@@ -13,11 +14,16 @@ from speechenc.results import Segment
 from speechenc.store.model_file import ModelFile
 
 
+SURE = 0.7
+"""The `Voice.speech` that music and noise stay below, and that may decide a language."""
+
+
 @dataclass
 class Recording:
     """What the clips of one recording share."""
 
     language: str | None = None
+    """The last that was surely heard."""
 
 
 @dataclass(frozen=True)
@@ -26,22 +32,47 @@ class Clip:
     """The encoder's output, with any padding."""
     seconds: float
     recording: Recording
+    phrases: Sequence[Phrase] = ()
+
+
+@dataclass(frozen=True)
+class Voice:
+    """What a model hears in some audio before it writes anything."""
+
+    speech: float
+    """How sure it is that someone speaks, from 0 to 1."""
+    fit: float
+    """The probability of the language that the clip is written in."""
 
 
 @dataclass(frozen=True)
 class ChunkTranscript:
+    """A decoder's text, with what it knows of how far to trust it."""
+
     segments: tuple[Segment, ...]
-    """Timed from the start of the clip."""
+    """Timed from the start of the clip, with words if the decoder `times_words`."""
     is_reliable: bool = True
     """False if the decoder looped or ran out of tokens, so that speech may be missing."""
-    stopped_at: float | None = None
-    """Where the decoder left off, if that is before the end of the clip."""
+    log_probabilities: Sequence[float] = ()
+    """Of each token."""
+    language: str | None = None
+    """That of the recording, as far as it is known after this clip."""
+    voice: Voice | None = None
+    """Of the whole clip, if the model can tell."""
+    voices: Sequence[Voice] = ()
+    """Of each phrase, likewise."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(segment.text for segment in self.segments)
 
 
 class Transcriber(ABC):
     longest: float = 30
     """Seconds of audio that the decoder was trained to read at once."""
     times_words: bool = False
+    least_score: float | None = None
+    """The mean log-probability below which its text is likely invented, if that was measured."""
     supported_options: Collection[str] = ()
     """Which of `language`, `translate` and `prompt` it can follow."""
     split: str | None = None

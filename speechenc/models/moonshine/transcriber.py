@@ -11,6 +11,8 @@ from speechenc.options import DecodeOptions
 
 
 class MoonshineTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
+    least_score = -0.75
+
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         self.check_tokens(self.config.start_token)
         config, start = self.config, self.network.embed([self.config.start_token])

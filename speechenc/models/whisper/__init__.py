@@ -3,9 +3,9 @@
 from speechenc.audio.spectral import MelBank
 from speechenc.models.family import Decoder, Extras, Family, Published
 from speechenc.models.transcribe_cpp import mel_tensors
-from speechenc.models.whisper.dialects import DIALECTS, vocabulary_of
+from speechenc.models.whisper.dialects import DIALECTS, own_language, vocabulary_of
 from speechenc.models.whisper.network import FFT_SIZE, Config, DecoderConfig, Whisper, text_decoder
-from speechenc.models.whisper.transcriber import WhisperTranscriber
+from speechenc.models.whisper.transcriber import LANGUAGE_KEY, WhisperTranscriber
 from speechenc.store.model_file import ModelFile
 
 _SIZES = {
@@ -33,6 +33,7 @@ def _decoder(size: str, encoder: Config) -> DecoderConfig:
 
 
 def _extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras:
+    language = decoder.multilingual and own_language(source, decoder.languages)
     return Extras(
         {
             "stt.variant": "whisper",
@@ -50,6 +51,7 @@ def _extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras
             "tokenizer.ggml.bos_token_id": decoder.end_token,
             "tokenizer.ggml.padding_token_id": decoder.end_token,
             **vocabulary_of(source),
+            **({LANGUAGE_KEY: language} if language else {}),
         },
         mel_tensors(MelBank(config.bands, FFT_SIZE), FFT_SIZE),
     )

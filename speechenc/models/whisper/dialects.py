@@ -1,5 +1,6 @@
 """Whisper's names in transcribe.cpp's files, in checkpoints, and in whisper.cpp's files."""
 
+from collections.abc import Collection
 from typing import Any
 
 from speechenc.audio import SAMPLE_RATE
@@ -11,6 +12,7 @@ from speechenc.models.whisper.network import FFT_SIZE, FRAMES, HOP, MEL_FRAMES, 
 from speechenc.store.model_file import ARCHITECTURE, ModelFile, setting
 from speechenc.store.vocabulary import TOKENS, read_vocabulary
 from speechenc.store.whisper_bin import CONTAINER
+from speechenc.text.languages import usual_code
 
 TRANSCRIBE_CPP = Dialect(
     "transcribe.cpp",
@@ -80,6 +82,16 @@ def _languages(checkpoint: ModelFile) -> list[str] | None:
     tokens = vocabulary_of(checkpoint)[TOKENS]
     slots = tokens[tokens.index("<|startoftranscript|>") + 1 : tokens.index("<|translate|>")]
     return [token.strip("<|>") for token in slots]
+
+
+def own_language(checkpoint: ModelFile, codes: Collection[str]) -> str | None:
+    """The one language that a fine-tune is set to write, by name or as a forced token."""
+    named = setting(checkpoint, "generation.language")
+    for place, token in setting(checkpoint, "generation.forced_decoder_ids") or ():
+        if place == 1 and token and not named:
+            named = vocabulary_of(checkpoint)[TOKENS][token]
+    code = isinstance(named, str) and usual_code(named.strip("<|>"))
+    return code if code and code in codes else None
 
 
 def _alignment_heads(checkpoint: ModelFile) -> list[int]:

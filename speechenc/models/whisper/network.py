@@ -24,6 +24,7 @@ SECONDS, FFT_SIZE, HOP = 30, 400, 160
 SAMPLES = SECONDS * SAMPLE_RATE
 MEL_FRAMES = SAMPLES // HOP
 FRAMES = MEL_FRAMES // 2
+STEP = SECONDS / FRAMES
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ class DecoderConfig(_Stack):
     @property
     def previous_text_token(self) -> int:
         return self.no_timestamps_token - 2
+
+    @property
+    def no_speech_token(self) -> int:
+        return self.no_timestamps_token - 1
 
 
 class Whisper(Encoder):

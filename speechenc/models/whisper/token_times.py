@@ -5,23 +5,20 @@ from collections.abc import Iterable
 import numpy as np
 
 from speechenc.arrays import Floats, Indices
+from speechenc.audio.pauses import smoothed
 
-_SMOOTHING = 7
+_SMOOTHING = 3
+_BEFORE_PEAK, _AFTER_PEAK = 12, 25
+"""The frames by which a token may reach beyond the one that it attends to most."""
 
 
-def _evidence(queries: Floats, keys: Floats) -> Floats:
-    """`[tokens, frames]`: how much more than the other tokens each one attends to a frame."""
-    scores = queries @ keys.T * np.float32(queries.shape[1] ** -0.5)
-    weights = np.exp(scores - scores.max(1, keepdims=True))
+def _weights(queries: Floats, keys: Floats) -> Floats:
+    """`[tokens, frames]` attention."""
+    scores = queries * np.float32(queries.shape[1] ** -0.5) @ keys.T
+    scores -= scores.max(1, keepdims=True)
+    weights: Floats = np.exp(scores, out=scores)
     weights /= weights.sum(1, keepdims=True)
-    standard: Floats = (weights - weights.mean(0)) / (weights.std(0) + np.float32(1e-12))
-    return standard
-
-
-def _smoothed(values: Floats) -> Floats:
-    padded = np.pad(values, ((0, 0), (_SMOOTHING // 2,) * 2), "edge")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, _SMOOTHING, 1)
-    return np.sort(windows, -1)[..., _SMOOTHING // 2]
+    return weights
 
 
 def first_frames(gains: Floats) -> Indices:
@@ -44,7 +41,16 @@ def first_frames(gains: Floats) -> Indices:
     return firsts
 
 
-def token_frames(heads: Iterable[tuple[Floats, Floats]], skipped: int) -> Indices:
-    """The first frame of each token after the `skipped` ones, from each head's queries and keys."""
-    total = sum(_smoothed(_evidence(queries, keys)[skipped:-1]) for queries, keys in heads)
-    return first_frames(np.asarray(total))
+def token_frames(heads: Iterable[Iterable[Floats]]) -> list[tuple[int, int]]:
+    """The first frame of each token and that after its last, from each head's queries and keys.
+
+    The path gives every frame to some token. Music or unread speech is taken off again, since no
+    token attends to it.
+    """
+    weights = smoothed(np.asarray(sum(_weights(*head) for head in heads)).T, _SMOOTHING).T
+    edges = [*first_frames(weights).tolist(), weights.shape[1]]
+    spans = []
+    for row, start, stop in zip(weights, edges, edges[1:], strict=False):
+        peak = start + int(row[start : max(stop, start + 1)].argmax())
+        spans.append((max(start, peak - _BEFORE_PEAK), min(stop, peak + _AFTER_PEAK)))
+    return spans

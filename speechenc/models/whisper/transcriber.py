@@ -1,32 +1,36 @@
-"""Whisper's decoding: language, task, timestamps, the no-speech rule and temperature fallback."""
+"""Whisper's decoding: its language and task, and word times from the steps that wrote them."""
 
 import math
 import statistics
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, islice, pairwise, product
+from itertools import accumulate, product
 
+import numpy as np
+
+from speechenc.align.forced import segments_of
 from speechenc.arrays import Floats
 from speechenc.errors import UsageError
 from speechenc.models.decoding.autoregressive import AttentionTranscriber
-from speechenc.models.decoding.search import Hypothesis, Request, log_sum_exp, search
-from speechenc.models.decoding.streams import Streams
+from speechenc.models.decoding.search import Hypothesis, Request, search
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.text_decoder import TextDecoder
-from speechenc.models.whisper.network import DecoderConfig
-from speechenc.models.whisper.timestamps import STEP, Stretch, Timestamps
+from speechenc.models.whisper.network import STEP, DecoderConfig
+from speechenc.models.whisper.timestamps import Timestamps
 from speechenc.models.whisper.token_times import token_frames
+from speechenc.models.whisper.voices import Hearing, listen
 from speechenc.options import DecodeOptions
 from speechenc.results import Segment, Word
-from speechenc.text.languages import choose_language, likeliest
+from speechenc.store.model_file import setting
+from speechenc.text.languages import choose_language
 
-# The thresholds of Radford et al., section 4.5.
-_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-_LEAST_MEAN_SCORE, _MOST_COMPRESSION, _NO_SPEECH = -1.0, 2.4, 0.6
+LANGUAGE_KEY = "speechenc.whisper.language"
+"""The code of the language that a fine-tune was made for."""
 
+_MOST_COMPRESSION = 2.4  # As in Radford et al., section 4.5.
 _ATTENTION_LEAD = 0.06
 """Seconds. Attention turns to a word while a CTC model still hears the last letter of the one
 before; this much later lies the middle of the gap between them."""
@@ -39,6 +43,7 @@ def _ends_silently(text: str) -> bool:
 class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
     supported_options = ("language", "translate", "prompt")
     times_words = True
+    least_score = -1.5
     split = "gpt2"
     special_tokens = ("<|en|>",)
 
@@ -62,16 +67,16 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
 
     def validate(self, options: DecodeOptions) -> DecodeOptions:
         config = self.config
-        if config.vocabulary <= config.no_timestamps_token + 1:
-            raise self.file.error("its vocabulary has no timestamp tokens, which decoding needs")
-        self.check_tokens(config.start_token, config.end_token, *config.suppressed)
+        self.check_tokens(config.start_token, config.end_token, config.no_timestamps_token)
+        self.check_tokens(*config.suppressed, *config.suppressed_first)
         if options.translate and not config.multilingual:
             raise UsageError("an English-only model cannot honour --translate")
         if len(self._earlier_text(options)) > config.positions // 2:
             raise UsageError(
                 f"--prompt is too long: Whisper takes {config.positions // 2 - 1} tokens"
             )
-        language = options.language or (None if config.multilingual else "en")
+        own = setting(self.file, LANGUAGE_KEY) if config.multilingual else "en"
+        language = options.language or (own and str(own))
         return replace(options, language=language and choose_language(language, config.languages))
 
     def _earlier_text(self, options: DecodeOptions) -> list[int]:
@@ -79,139 +84,82 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
             return []
         return [self.config.previous_text_token, *self.tokens("", f" {options.prompt.strip()}")]
 
-    def _task(self, clip: Clip, options: DecodeOptions) -> list[int]:
+    def _task(self, language: str, options: DecodeOptions) -> list[int]:
         config = self.config
-        if not config.multilingual:
-            return [config.start_token]
         task = config.translate_token if options.translate else config.transcribe_token
-        return [config.start_token, self._language_tokens[str(clip.recording.language)], task]
+        choices = [self._language_tokens[language], task] if config.multilingual else []
+        return [config.start_token, *choices]
 
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
-        config, embed, earlier = self.config, self.network.embed, self._earlier_text(options)
+        config, earlier = self.config, self._earlier_text(options)
         sources = [clip.frames for clip in clips]
         with self.streams(len(clips) * options.beam, config.positions + 1, sources) as streams:
-            openings = streams.begin([embed([config.start_token])] * len(clips), range(len(clips)))
-            no_speech = config.no_timestamps_token - 1
-            doubts = [
-                each[no_speech] - log_sum_exp(each) > math.log(_NO_SPEECH) for each in openings
-            ]
-            clips = [
-                self._with_language(*each, options)
-                for each in zip(clips, openings, doubts, strict=True)
-            ]
+            heard = [Hearing("en", ChunkTranscript((), language="en"))] * len(clips)
+            if config.multilingual:
+                tokens = self._language_tokens
+                heard = listen(streams, self.network, config, tokens, clips, options.language)
             requests = []
-            for source, clip in enumerate(clips):
-                prompt = embed(earlier + self._task(clip, options))
+            for source, (clip, hearing) in enumerate(zip(clips, heard, strict=True)):
+                prompt = self.network.embed(earlier + self._task(hearing.language, options))
                 limit = self.limit(clip, config.positions - len(prompt) - 1)
                 requests.append(Request(prompt, limit, source, self._timestamps.adjust))
-            found = self._with_fallback(streams, requests, doubts, options.beam)
-            return [
-                self._transcript(streams, source, clip, hypothesis, options)
-                for source, (clip, hypothesis) in enumerate(zip(clips, found, strict=True))
-            ]
-
-    def _with_language(
-        self, clip: Clip, logits: Floats, is_doubtful: bool, options: DecodeOptions
-    ) -> Clip:
-        """The clip with its language, which the first that surely holds speech fixes for all."""
-        language = (
-            options.language or clip.recording.language or likeliest(logits, self._language_tokens)
-        )
-        if is_doubtful and not options.language:
-            return replace(clip, recording=replace(clip.recording, language=language))
-        clip.recording.language = language
-        return clip
+            streams.watched_blocks = tuple(sorted({layer for layer, _ in self._alignment_heads}))
+            found = search(streams, requests, {config.end_token}, options.beam)
+        transcripts = []
+        for clip, hearing, hypothesis in zip(clips, heard, found, strict=True):
+            rows = hypothesis.rows[: len(hypothesis.tokens) + 1]
+            queries = np.stack([streams.source_queries[row] for row in rows])
+            times = self._token_times(clip, streams.watched_blocks, queries)
+            places = [n for n, token in enumerate(hypothesis.tokens) if token < config.end_token]
+            text = Hypothesis(
+                tuple(hypothesis.tokens[n] for n in places),
+                tuple(hypothesis.log_probabilities[n] for n in places),
+            )
+            transcript = replace(
+                hearing.evidence,
+                segments=tuple(self._segments(text, [times[n] for n in places], hearing.language)),
+                is_reliable=not self._repeats_itself(hypothesis),
+                log_probabilities=text.log_probabilities,
+            )
+            transcripts.append(transcript)
+        return transcripts
 
     def _repeats_itself(self, hypothesis: Hypothesis) -> bool:
         text = self.tokenizer.decode(hypothesis.tokens).encode()
         compression = len(text) / len(zlib.compress(text))
         return hypothesis.ending != "end" or compression > _MOST_COMPRESSION
 
-    def _with_fallback(
-        self, streams: Streams, requests: Sequence[Request], doubts: Sequence[bool], beam: int
-    ) -> list[Hypothesis]:
-        """The best hypothesis for each request. A poor one is sampled again, ever more freely."""
-        tries: list[list[Hypothesis]] = [[] for _ in requests]
-        for temperature in _TEMPERATURES:
-            found = search(
-                streams, requests, {self.config.end_token}, 1 if temperature else beam, temperature
-            )
-            unsettled = []
-            for request, hypothesis in zip(requests, found, strict=True):
-                is_unsure = hypothesis.mean_score < _LEAST_MEAN_SCORE
-                if is_unsure and doubts[request.source]:
-                    tries[request.source] = [Hypothesis(ending="end")]
-                elif is_unsure and not self._repeats_itself(hypothesis):
-                    tries[request.source].append(hypothesis)
-                    unsettled.append(request)
-                elif not tries[request.source] or not self._repeats_itself(hypothesis):
-                    # Sampling could lose a repetition that is real, so the caller cuts it instead.
-                    tries[request.source] = [hypothesis]
-            if not (requests := unsettled):
-                break
-        return [max(each, key=lambda hypothesis: hypothesis.mean_score) for each in tries]
-
-    def _transcript(
-        self,
-        streams: Streams,
-        source: int,
-        clip: Clip,
-        hypothesis: Hypothesis,
-        options: DecodeOptions,
-    ) -> ChunkTranscript:
-        tokens, decode = hypothesis.tokens, self.tokenizer.decode
-        stretches = list(self._timestamps.stretches(tokens, clip.seconds))
-        stopped_at = self._timestamps.left_open_at(tokens)
-        segments = [
-            Segment(s.start, s.end, decode(tokens[n] for n in s.places).strip()) for s in stretches
-        ]
-        if options.words and segments:
-            text = [tokens[place] for stretch in stretches for place in stretch.places]
-            # What follows a stop is read anew, so none of these words may reach into it.
-            read = replace(clip, seconds=min(clip.seconds, stopped_at or math.inf))
-            times = iter(self._token_times(streams, source, read, self._task(clip, options), text))
-            for number, stretch in enumerate(stretches):
-                words = self._words(hypothesis, stretch, list(islice(times, len(stretch.places))))
-                segments[number] = replace(segments[number], words=words)
-        return ChunkTranscript(
-            tuple(segment for segment in segments if segment.text),
-            is_reliable=not self._repeats_itself(hypothesis),
-            stopped_at=stopped_at,
-        )
-
-    def _token_times(
-        self, streams: Streams, source: int, clip: Clip, task: list[int], text: list[int]
-    ) -> list[tuple[float, float]]:
-        config, network = self.config, self.network
-        prompt = network.embed([*task, config.no_timestamps_token, *text, config.end_token])
-        (queries,) = streams.source_queries([prompt], [source])
-        heads = self._alignment_heads
-        layers = sorted({layer for layer, _ in heads})
-        (found,) = self.engine.run(
+    def _token_times(self, clip: Clip, layers: Sequence[int], queries: Floats) -> list[list[float]]:
+        """The start and end of each token, from the `[tokens, layers * width]` queries."""
+        blocks, size = self.network.blocks, self.network.head_size
+        (keys,) = self.engine.run(
             "alignment keys",
-            lambda x: [network.blocks[n].cross_attention.keys_and_values(x)[0] for n in layers],
+            lambda x: [blocks[n].cross_attention.keys_and_values(x)[0] for n in layers],
             [clip.frames[: math.ceil(clip.seconds / STEP)]],
         )
-        keys, size = dict(zip(layers, found, strict=True)), network.head_size
-        pairs = (
-            (queries[layer][:, head * size :][:, :size], keys[layer][:, head * size :][:, :size])
-            for layer, head in heads
+        by_layer = dict(
+            zip(layers, zip(np.split(queries, len(layers), 1), keys, strict=True), strict=True)
         )
-        edges = token_frames(pairs, len(task)) * STEP + _ATTENTION_LEAD
-        return list(pairwise(edges.clip(max=clip.seconds).tolist()))
+        heads = (
+            (each[:, head * size :][:, :size] for each in by_layer[layer])
+            for layer, head in self._alignment_heads
+        )
+        times = np.array(token_frames(heads)) * STEP + _ATTENTION_LEAD
+        spans: list[list[float]] = times.clip(max=clip.seconds).tolist()
+        return spans
 
-    def _words(
-        self, hypothesis: Hypothesis, stretch: Stretch, times: list[tuple[float, float]]
-    ) -> tuple[Word, ...]:
-        tokens = [hypothesis.tokens[place] for place in stretch.places]
-        chances = [math.exp(hypothesis.log_probabilities[place]) for place in stretch.places]
+    def _segments(
+        self, hypothesis: Hypothesis, times: list[list[float]], language: str
+    ) -> Iterator[Segment]:
+        tokens, decode = hypothesis.tokens, self.tokenizer.decode
         written = self.tokenizer.words(tokens)
-        words = []
-        for (text, count), stop in zip(written, accumulate(n for _, n in written), strict=True):
-            places = range(stop - count, stop)
+        edges, words = [0, *accumulate(count for _, count in written)], []
+        for (text, _), first, stop in zip(written, edges, edges[1:], strict=False):
             # Punctuation takes the pause that follows a word, which is no part of it.
-            spoken = [n for n in places if not _ends_silently(self.tokenizer.decode([tokens[n]]))]
-            start, end = times[places[0]][0], times[(spoken or places)[-1]][1]
-            chance = round(statistics.fmean(chances[stop - count : stop]), 4)
-            words.append(Word(text, start, end, chance))
-        return tuple(words)
+            spoken = [n for n in range(first, stop) if not _ends_silently(decode([tokens[n]]))]
+            start, end = times[(spoken or [first])[0]][0], times[(spoken or [stop - 1])[-1]][1]
+            chance = statistics.fmean(map(math.exp, hypothesis.log_probabilities[first:stop]))
+            words.append(Word(text, start, end, round(chance, 4)))
+        for segment in segments_of(words):
+            first, stop, edges = edges[0], edges[len(segment.words)], edges[len(segment.words) :]
+            yield replace(segment, text=decode(tokens[first:stop]).strip(), language=language)
