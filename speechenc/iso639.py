@@ -41,7 +41,7 @@ _TABLE = """
     su sun Sundanese, sv swe Swedish, sw swh Swahili swa, ta tam Tamil, te tel Telugu, tg tgk Tajik,
     th tha Thai, tk tuk Turkmen, tr tur Turkish, tt tat Tatar, uk ukr Ukrainian, ur urd Urdu,
     uz uzn Uzbek uzb, vi vie Vietnamese, xh xho Xhosa, yi yid Yiddish ji, yo yor Yoruba,
-    yue yue Yue Chinese, zh cmn Chinese zho chi Mandarin, zu zul Zulu
+    yue yue Cantonese, zh cmn Chinese zho chi Mandarin, zu zul Zulu
 """
 LANGUAGES = tuple(
     Language(code, long_code, name, tuple(aliases))
