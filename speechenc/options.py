@@ -44,6 +44,10 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
         raise UsageError(f"{option} cannot be {value!r}; choose from: {', '.join(choices)}")
 
 
+def _is_index(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) >= 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions:
     """Where a model runs, and which of its variants."""
@@ -68,6 +72,8 @@ class AudioOptions:
     """The encoding of a file with no header."""
     channels: int | None = None
     """Of `raw` PCM."""
+    track: int | str | None = None
+    """An audio track: its number from 0, or the language that it is tagged with."""
     channel: int | Literal["mix"] = "mix"
     offset: float = 0
     duration: float | None = None
@@ -91,15 +97,24 @@ class AudioOptions:
             raise UsageError(
                 f"--channels is for --raw, from 1 to {MOST_CHANNELS}; --channel picks one"
             )
-        is_number = isinstance(self.channel, Integral) and int(self.channel) >= 0
-        if self.channel != "mix" and not is_number:
+        is_word = isinstance(self.track, str) and self.track[:1].isalnum()
+        if not (self.track is None or is_word or _is_index(self.track)):
+            raise UsageError(f"the track must be a number from 0 or a language, not {self.track!r}")
+        if self.channel != "mix" and not _is_index(self.channel):
             raise UsageError(f"the channel must be mix, or a number from 0, not {self.channel!r}")
         if not 0 <= self.offset < math.inf:
             raise UsageError(f"the offset must be 0 or more seconds, not {self.offset:g}")
         if self.duration is not None and not self.duration > 0:
             raise UsageError(f"the duration must be more than 0 seconds, not {self.duration:g}")
 
+    @property
+    def track_language(self) -> str | None:
+        """The language whose track is read, if there is one and `track` names no other."""
+        return None
+
     def check_source(self, is_array: bool) -> None:
+        if is_array and self.track:
+            raise UsageError("an array of samples has no tracks; `channel` picks a column")
         if is_array and (self.sample_rate is None or self.raw):
             raise UsageError("an array of samples needs `sample_rate`, and cannot be `raw`")
         if not is_array and self.sample_rate is not None and not self.raw:
@@ -164,6 +179,10 @@ class Transcribe(DecodeOptions, Task):
     def __post_init__(self) -> None:
         Task.__post_init__(self)
         DecodeOptions.__post_init__(self)
+
+    @property
+    def track_language(self) -> str | None:
+        return self.language
 
 
 @dataclass(frozen=True)

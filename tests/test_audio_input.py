@@ -9,6 +9,7 @@ from reference.checkpoints import voice_like
 from speechenc import AudioError, UsageError
 from speechenc.audio.blocks import Block
 from speechenc.audio.decode import decode
+from speechenc.options import AudioOptions
 from tests.helpers import write_clip
 from tests.recordings import chunk, fifo_with, heard, wav_bytes, write_encoded, write_video
 
@@ -184,6 +185,60 @@ def test_a_block_that_starts_between_two_samples_loses_none():
         assert (block.sample_at(0), block.sample_at(np.inf)) == (0, count)
 
 
+@pytest.mark.parametrize("is_tagged", [True, False])
+def test_a_track_that_starts_late_is_called_cut_only_if_it_is(tmp_path, caplog, is_tagged):
+    data = write_video(path := tmp_path / "a.mkv", [[(12, VOICE)]], seconds=20).read_bytes()
+    data = data if is_tagged else data.replace(b"DURATION", b"XXXXXXXX")
+    start, samples = heard(saved(path, data))
+    assert (start, len(samples), caplog.text) == (12, len(VOICE), "")
+    heard(saved(path, data[: len(data) // 2]))
+    assert "cut off" in caplog.text
+
+
+def test_a_video_cut_before_its_tags_says_so(tmp_path, caplog):
+    data = write_video(path := tmp_path / "a.mkv", [[(0, VOICE)]]).read_bytes()
+    heard(saved(path, data.replace(b"DURATION", b"XXXXXXXX")[: len(data) // 2]))
+    assert "cut off" in caplog.text
+
+
+@pytest.mark.parametrize("make", [saved, fifo_with])
+@pytest.mark.parametrize("picture", [0, 50_000])
+def test_joined_mp3s_are_called_cut_only_if_they_are(tmp_path, caplog, make, picture):
+    body = b"\0image/jpeg\0\3\0" + np.random.default_rng(0).bytes(picture)
+    frame = b"APIC" + len(body).to_bytes(4) + bytes(2) + body
+    tag = b"ID3\3\0\0" + bytes(len(frame) >> shift & 127 for shift in (21, 14, 7, 0)) + frame
+    audio = write_encoded(tmp_path / "a.mp3", "mp3", VOICE, id3v2_version="0").read_bytes()
+    data = (tag + audio) * 3
+    # Bytes of a picture can pass for a few frames.
+    assert 15 < len(heard(make(tmp_path / "b", data))[1]) / 16000 < 16
+    assert not caplog.text
+    heard(make(tmp_path / "c", data[: -len(audio) // 2]))
+    assert "cut off" in caplog.text
+
+
+@pytest.mark.parametrize("rates", [(44100, 48000), (16000, 48000), (48000, 16000)], ids=str)
+@pytest.mark.parametrize("name", ["a.aac", "a.ts"])
+def test_aac_whose_rate_changes_gets_no_silence(tmp_path, name, rates):
+    parts = []
+    # A broadcast stamps only the first frame in each of its packets.
+    packing = {"pes_payload_size": "30000", "max_delay": "1400000"} if name == "a.ts" else {}
+    for number, rate in enumerate(rates):
+        noise = np.random.default_rng(0).normal(0, 0.1, 4 * rate)
+        path = write_encoded(tmp_path / name, "aac", noise, rate, 1 + 4.1 * number, **packing)
+        parts.append(path.read_bytes())
+    seconds = sum(len(heard(saved(path, part))[1]) for part in parts) / 16000
+    assert len(heard(saved(path, b"".join(parts)))[1]) / 16000 == pytest.approx(seconds, abs=0.001)
+
+
+def test_a_true_gap_after_a_change_of_rate_is_kept(tmp_path):
+    path = tmp_path / "a.ts"
+    parts = [
+        write_encoded(path, "aac", voice_like(3 * rate), rate, start).read_bytes()
+        for rate, start in [(16000, 1), (48000, 4.1), (48000, 9)]
+    ]
+    assert len(heard(saved(path, b"".join(parts)))[1]) / 16000 == pytest.approx(11, abs=0.15)
+
+
 def test_a_cut_video_says_so(tmp_path, caplog):
     data = write_video(path := tmp_path / "a.mkv", [[(1, VOICE)]]).read_bytes()
     assert len(heard(path)[1]) == len(VOICE)
@@ -218,7 +273,7 @@ def test_a_late_part_is_that_of_a_whole_decode_without_its_cost(
     tmp_path, caplog, name, codec, options
 ):
     path = write_encoded(tmp_path / name, codec, np.tile(VOICE, 4), **options)
-    assert next(decode(path, offset=10)).start > 5
+    assert next(decode(path, AudioOptions(offset=10))).start > 5
     # At 22,050 Hz, these times lie half way between two samples.
     assert_parts_equal_those_of_a_pipe(path, [7.01, 9.03, 11.05, 13.07])
     assert not caplog.text
@@ -239,7 +294,7 @@ def test_cover_art_does_not_keep_an_mp3_from_seeking(tmp_path):
     frame = b"APIC" + len(picture).to_bytes(4) + bytes(2) + picture
     path = write_encoded(tmp_path / "a.mp3", "mp3", np.tile(VOICE, 4), 22050, id3v2_version="0")
     saved(path, b"ID3\3\0\0" + len(frame).to_bytes(4) + frame + path.read_bytes())
-    assert next(decode(path, offset=10)).start > 5
+    assert next(decode(path, AudioOptions(offset=10))).start > 5
     assert_parts_equal_those_of_a_pipe(path, [7.01])
 
 

@@ -27,6 +27,8 @@ class Block:
     """Seconds on the recording's timeline."""
     recording_end: float | None = None
     """Where the header says that the recording ends, if it says."""
+    layout: tuple[str, ...] = ()
+    """FFmpeg's name for each channel, such as `FC`. Arrays and raw PCM have none."""
 
     @property
     def end(self) -> float:

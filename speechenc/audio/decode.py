@@ -4,27 +4,32 @@ import logging
 import math
 import os
 import re
-import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
 
 from speechenc.audio.blocks import BLOCK_SECONDS, Block, Blocks, name_of
+from speechenc.audio.headers import HEAD_BYTES, Mp3Joins, id3_size, mp3_frames, stated_size
 from speechenc.audio.pipes import Pipe, is_pipe
-from speechenc.audio.timeline import on_timeline
+from speechenc.audio.timeline import Restamper, on_timeline
+from speechenc.audio.tracks import choose_track, listed, tracks_of
 from speechenc.errors import AudioError, UsageError
-from speechenc.options import RATES
+from speechenc.options import RATES, AudioOptions
 
-_UNKNOWN_SIZE = 0x7FFF0000
-"""The least WAV size that, like 0, was left by a program that could not go back to fill it in."""
 _SLACK = 0.15
 """Seconds by which timestamps and stated lengths may be off, with nothing amiss."""
 _MP3_SLACK = 0.001
 """The same for MP3, whose timestamps count frames, so that any gap is a frame that was lost."""
-_LENGTH_IS_GUESSED = ("aac", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
+_STREAMS = ("aac", "loas", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
+"""Formats for which FFmpeg guesses the length, and some or all of the timestamps."""
+_ONE_LENGTH = ("matroska,webm", "asf", "avi", "flv", "nut")
+"""Formats in which the length that FFmpeg gives for a track may be that of the whole file."""
+_QUAD = ("FL", "FR", "BL", "BR")
+"""What FLAC calls any four channels, which are nearly always microphones."""
 _LEAD_INS = {
     ("wav", "pcm"): 0,
     ("aiff", "pcm"): 0,
@@ -44,26 +49,14 @@ _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else
 _log = logging.getLogger("speechenc")
 
 
-@dataclass(frozen=True)
-class RawFormat:
-    """Headerless PCM."""
-
-    encoding: str
-    rate: int
-    channels: int
-
-
 def decode(
-    path: str | os.PathLike[str],
-    raw: RawFormat | None = None,
-    stop: threading.Event | None = None,
-    offset: float = 0,
+    path: str | os.PathLike[str], options: AudioOptions | None = None, quiet: bool = False
 ) -> Blocks:
-    """The blocks of a file, or of standard input for `-`. Those before `offset` may be left out.
+    """The blocks of a file, or of standard input for `-`. Those before the offset may be left out.
 
-    Setting `stop` ends a pipe as if its writer had closed it.
+    If `quiet`, no note tells which track is read.
     """
-    name, is_standard = name_of(path), path == "-"
+    name, is_standard, options = name_of(path), path == "-", options or AudioOptions()
     try:
         # FFmpeg gets an open file, never a name that it could take for a protocol.
         with open(
@@ -72,10 +65,10 @@ def decode(
             if file.isatty():
                 raise UsageError(f"{name}: it is a terminal; give a file, or pipe audio in")
             if is_pipe(file.fileno()):
-                pipe = Pipe(file.fileno(), stop)
-                yield from pipe.read_ahead(lambda: _Decoder(name, pipe, raw).blocks())
+                pipe = Pipe(file.fileno(), options.stop)
+                yield from pipe.read_ahead(lambda: _Decoder(name, pipe, options, quiet).blocks())
             else:
-                yield from _Decoder(name, file, raw, offset).blocks()
+                yield from _Decoder(name, file, options, quiet).blocks()
     except OSError as error:
         raise AudioError(f"{name}: cannot read: {error.strerror}") from error
 
@@ -88,8 +81,8 @@ def _open(path: str, flags: int) -> int:
 
 
 class _Decoder:
-    def __init__(self, name: str, file: Any, raw: RawFormat | None, offset: float = 0) -> None:
-        self._name, self._file, self._raw, self._offset = name, file, raw, offset
+    def __init__(self, name: str, file: Any, asked: AudioOptions, quiet: bool) -> None:
+        self._name, self._file, self._asked, self._quiet = name, file, asked, quiet
         self._is_pipe = isinstance(file, Pipe)
         # With no protocol allowed, a playlist can open nothing.
         self._options = {"protocol_whitelist": "none"}
@@ -97,13 +90,13 @@ class _Decoder:
         self._fault: av.FFmpegError | None = None
 
     def blocks(self) -> Blocks:
-        if raw := self._raw:
-            self._options |= {"sample_rate": str(raw.rate), "ch_layout": f"{raw.channels}C"}
+        if raw := self._asked.raw:
+            rate, channels = int(self._asked.sample_rate or 0), self._asked.channels or 1
+            self._options |= {"sample_rate": str(rate), "ch_layout": f"{channels}C"}
         else:
-            self._check_wav_header()
+            self._check_header()
         try:
-            encoding = raw.encoding if raw else None
-            with av.open(self._file, "r", encoding, self._options, **_LENIENT_TAGS) as file:
+            with av.open(self._file, "r", raw, self._options, **_LENIENT_TAGS) as file:
                 yield from self._track_blocks(file)
         except av.FFmpegError as error:
             raise self._error(f"not audio that can be decoded ({error.strerror})") from error
@@ -111,42 +104,54 @@ class _Decoder:
     def _error(self, cause: str) -> AudioError:
         return AudioError(f"{self._name}: {cause}")
 
-    def _check_wav_header(self) -> None:
-        """Note a WAV's true size, and refuse RIFX: FFmpeg hides a cut, and reads RIFX as noise."""
-        head = self._file.peek(8) if self._is_pipe else os.pread(self._file.fileno(), 8, 0)
+    def _head(self, position: int = 0) -> bytes:
+        return os.pread(self._file.fileno(), HEAD_BYTES, position)
+
+    def _check_header(self) -> None:
+        """Note a file's true size, and refuse RIFX: FFmpeg hides a cut, and reads RIFX as noise."""
+        head = self._file.peek(8) if self._is_pipe else self._head()
         if not head:
             raise self._error("it is empty")
         if head.startswith(b"RIFX"):
             raise self._error("big-endian WAV (RIFX) is not supported; convert it with sox")
+        size = math.inf if self._is_pipe else os.fstat(self._file.fileno()).st_size
+        stated = stated_size(head)
+        self._is_cut = size < (stated or 0)
         if head.startswith(b"RIFF"):
             # Searching all of a short clip for a codec hidden in its PCM takes 3 ms.
             self._options["max_probe_packets"] = "1"
-            stated = int.from_bytes(head[4:], "little")
-            size = None if self._is_pipe else os.fstat(self._file.fileno()).st_size
-            self._is_unsized = not 0 < stated < _UNKNOWN_SIZE
-            self._is_cut = size is not None and not self._is_unsized and size < stated
-            if self._is_unsized and (size is None or size > stated + 8):
+            self._is_unsized = not stated
+            if not stated and size > int.from_bytes(head[4:8], "little") + 8:
                 self._options["ignore_length"] = "1"
 
+    def _track(self, container: InputContainer) -> av.AudioStream:
+        tracks, asked = tracks_of(container), self._asked
+        chosen, is_open = choose_track(self._name, tracks, asked.track, asked.track_language)
+        if is_open and not self._quiet:
+            others = listed([track for track in tracks if track is not chosen])
+            _log.info("%s: using audio track %s; --track picks from %s", self._name, chosen, others)
+        return container.streams.audio[chosen.number]
+
+    def _layout(self, block: Block, track: Any) -> tuple[str, ...]:
+        is_array = block.layout == _QUAD and track.codec_context.name == "flac"
+        return () if self._asked.raw or is_array else block.layout
+
     def _track_blocks(self, container: InputContainer) -> Iterator[Block]:
-        track = container.streams.best("audio") or next(iter(container.streams.audio), None)
-        if track is None:
-            raise self._error("it has no audio track")
+        track = self._track(container)
         if track.codec_context is None:
             raise self._error(f"FFmpeg has no decoder for its {container.format.name} audio")
-        origin, length = _origin(container, track), self._length(container, track)
-        has_sought = self._seek(container, track, length)
+        origin, stated_end = _origin(container, track), self._stated_end(container, track)
+        has_sought = self._seek(container, track, stated_end)
         slack = _MP3_SLACK if container.format.name == "mp3" else _SLACK
-        start = 0.0 if has_sought else None
         end = None
         for block in on_timeline(self._frames(container, track), origin, slack, has_sought):
             if block.rate not in RATES:
                 raise self._error(f"its sample rate, {block.rate} Hz, cannot be right")
-            start, end = block.start if start is None else start, block.end
-            yield replace(block, recording_end=length and start + length)
-        if start is not None and end is not None:
+            end = block.end
+            yield replace(block, recording_end=stated_end, layout=self._layout(block, track))
+        if end is not None:
             # An Ogg's length is the time of its last page, which a cut leaves as true as before.
-            self._note_damage(start, end, None if container.format.name == "ogg" else length)
+            self._note_damage(end, None if container.format.name == "ogg" else stated_end)
         elif self._is_pipe and "mp4" in container.format.name:
             raise self._error("an MP4 with its index at the end cannot be piped; give its path")
         elif self._fault:
@@ -156,12 +161,13 @@ class _Decoder:
         """Skip to just before the offset, if that gives the same samples. Return whether it did."""
         kind, codec = container.format.name, track.codec_context.codec.canonical_name
         lead_in = _LEAD_INS.get((kind, codec.partition("_")[0]))
-        if lead_in is None or not lead_in + BLOCK_SECONDS < self._offset < (length or math.inf):
+        offset = 0 if self._is_pipe else self._asked.offset
+        if lead_in is None or not lead_in + BLOCK_SECONDS < offset < (length or math.inf):
             return False
         # An Ogg with no length is a chain of recordings, each with a clock of its own.
         if not (length or kind == "mp3") or _start(track) != _origin(container, track):
             return False
-        time = _start(track) + self._offset - lead_in
+        time = _start(track) + offset - lead_in
         try:
             container.seek(int(time / track.time_base) - 1, stream=track)
             if kind == "mp3" and not _has_arrived(next(container.demux(track)), time):
@@ -171,36 +177,53 @@ class _Decoder:
             return False
         return True
 
-    def _length(self, container: InputContainer, track: av.stream.Stream) -> float | None:
-        """The seconds that the header promises, where it does."""
-        kind = container.format.name
-        lacks_header = kind == "mp3" and not track.start_time
-        if kind in _LENGTH_IS_GUESSED or lacks_header or (self._is_unsized and self._is_pipe):
+    def _stated_end(self, container: InputContainer, track: Any) -> float | None:
+        """Where on the timeline the header says that the track ends, if it says."""
+        kind, origin = container.format.name, _origin(container, track)
+        if kind in _STREAMS or (self._is_unsized and self._is_pipe):
             return None
-        if track.duration and track.time_base:
-            return float(track.duration * track.time_base)
+        if track.duration and track.time_base and kind not in _ONE_LENGTH:
+            length = float(track.duration * track.time_base)
+            is_guess = kind == "mp3" and self._is_mp3_guess(track, length)
+            return None if is_guess else _start(track) - origin + length
         if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", track.metadata.get("DURATION", "")):
             # Matroska gives where each track ends.
-            end = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
-            return end - _start(track)
-        if container.duration and len(container.streams) == 1:
-            return (container.duration - (container.start_time or 0)) / av.time_base
+            return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3]) - origin
+        timed = [s for s in container.streams if not s.disposition & Disposition.attached_pic]
+        if container.duration and len(timed) == 1:
+            return container.duration / av.time_base - origin
         return None
 
+    def _is_mp3_guess(self, track: Any, length: float) -> bool:
+        """FFmpeg goes by the bit rate if there is no header, or far more file than it covers."""
+        frames = None if self._is_pipe else mp3_frames(self._head(id3_size(self._head())))
+        rate = track.codec_context.sample_rate
+        if frames and rate:
+            return bool(length > frames * (1152 if rate >= 32000 else 576) / rate + _SLACK)
+        return not track.start_time
+
     def _frames(self, container: InputContainer, track: Any) -> Iterator[av.AudioFrame]:
+        joins = Mp3Joins() if container.format.name == "mp3" else None
+        restamp = Restamper() if container.format.name in _STREAMS else None
         try:
             for packet in container.demux(track):
+                frames, is_tag = [], joins and joins.is_tag(bytes(packet))
                 try:
-                    yield from packet.decode()
+                    frames = packet.decode()
                 except av.FFmpegError as error:
-                    self._fault = error
+                    self._fault = self._fault if is_tag else error
+                if restamp:
+                    restamp(packet, frames)
+                yield from frames
         except av.FFmpegError as error:
             self._fault = error
+        if joins and joins.is_cut:
+            self._is_cut = True
 
-    def _note_damage(self, start: float, end: float, length: float | None) -> None:
+    def _note_damage(self, end: float, stated_end: float | None) -> None:
         if self._is_pipe and (self._file.is_abandoned or self._file.stop.is_set()):
             return
-        if self._is_cut or (length and end - start < length - _SLACK):
+        if self._is_cut or (stated_end and end < stated_end - _SLACK):
             _log.warning("%s: cut off at %.2f s; using what is there", self._name, end)
         elif self._fault:
             _log.warning("%s: damaged or cut off; using what could be decoded", self._name)

@@ -9,6 +9,7 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Block
+from speechenc.audio.surround import Surround
 from speechenc.errors import AudioError
 
 _STEP_SECONDS, _FADE_SECONDS = 0.5, 0.01
@@ -20,32 +21,37 @@ _log = logging.getLogger("speechenc")
 
 
 class _Mixer:
-    """The mean of the channels, but for those in opposite phase, which it would cancel.
+    """Surround by its layout. Otherwise the mean, but for channels in opposite phase.
 
-    They are turned over and count half, so that what the channels share is not cancelled instead.
+    The mean would cancel those. They are turned over and count half, so that what the channels
+    share is not cancelled instead.
     """
 
     def __init__(self, name: str) -> None:
         self._name, self._has_warned = name, False
-        self._is_turned = np.zeros(0, bool)
+        self._surround, self._weights = Surround(()), np.zeros(0, np.float32)
 
     def __call__(self, block: Block) -> Floats:
         if block.samples.shape[1] == 1:
             return block.samples[:, 0]
+        if block.layout != self._surround.layout:
+            self._surround = Surround(block.layout)
         steps = max(round(len(block.samples) / block.rate / _STEP_SECONDS), 1)
-        parts, fade = np.array_split(block.samples, steps), int(_FADE_SECONDS * block.rate)
+        parts = (np.ascontiguousarray(part.T) for part in np.array_split(block.samples, steps))
         with np.errstate(all="ignore"):
-            return np.concatenate([self._mixed(np.ascontiguousarray(p.T), fade) for p in parts])
+            return np.concatenate([self._mixed(part, block.rate) for part in parts])
 
-    def _mixed(self, channels: Floats, fade: int) -> Floats:
-        is_first = len(self._is_turned) != len(channels)
-        before = np.zeros(len(channels), bool) if is_first else self._is_turned
-        self._is_turned = after = _turned(channels, before)
-        mixed = _weighted(channels, after)
+    def _mixed(self, channels: Floats, rate: int) -> Floats:
+        is_first = len(self._weights) != len(channels)
+        before = np.ones(len(channels), np.float32) if is_first else self._weights
+        if (after := self._surround.weights(channels, rate)) is None:
+            after = np.where(_turned(channels, before < 0), -0.5, 1).astype(np.float32)
+        self._weights, mixed = after, _weighted(channels, after)
         if not is_first and (after != before).any():
+            fade = int(_FADE_SECONDS * rate)
             old = _weighted(channels[:, :fade], before)
             mixed[:fade] = old + (mixed[:fade] - old) * np.linspace(0, 1, len(old))
-        if after.any() and not self._has_warned:
+        if (after < 0).any() and not self._has_warned:
             self._has_warned = True
             _log.warning("%s: channels in opposite phase are turned over for the mix", self._name)
         return mixed
@@ -62,8 +68,7 @@ def _turned(channels: Floats, before: np.ndarray) -> np.ndarray:
     return np.asarray(turned ^ turned[0])
 
 
-def _weighted(channels: Floats, is_turned: np.ndarray) -> Floats:
-    weights = np.where(is_turned, -0.5, 1).astype(np.float32)
+def _weighted(channels: Floats, weights: Floats) -> Floats:
     return np.asarray(weights @ channels / abs(weights).sum())
 
 

@@ -16,7 +16,7 @@ from speechenc.audio.blocks import Audio, Block, Blocks, array_blocks, name_of
 from speechenc.audio.mono import mono
 from speechenc.audio.pipes import is_pipe
 from speechenc.errors import AudioError
-from speechenc.options import AudioOptions
+from speechenc.options import AudioOptions, Transcribe
 
 _LIVE_PROBE = 1.0  # Seconds that a pipe is watched, to tell a recorder from a program.
 _LIVE_SPEED = 8  # A recorder's first second comes with a backlog, so it seems faster than it is.
@@ -36,15 +36,13 @@ class Speech:
     pieces: Iterator[Floats]
 
 
-def _blocks(audio: Audio, options: AudioOptions) -> Blocks:
+def _blocks(audio: Audio, options: AudioOptions, quiet: bool = False) -> Blocks:
     options.check_source(isinstance(audio, np.ndarray))
-    rate = int(options.sample_rate or 0)
     if isinstance(audio, np.ndarray):
-        return array_blocks(audio, rate)
-    from speechenc.audio.decode import RawFormat, decode
+        return array_blocks(audio, int(options.sample_rate or 0))
+    from speechenc.audio.decode import decode
 
-    raw = RawFormat(options.raw, rate, options.channels or 1) if options.raw else None
-    return decode(audio, raw, options.stop, options.offset)
+    return decode(audio, options, quiet)
 
 
 def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Block]:
@@ -95,7 +93,9 @@ def probe_liveness(speech: Speech) -> tuple[Iterator[Floats], bool]:
     return iter(held), False
 
 
-def count_channels(path: str | os.PathLike[str]) -> int:
-    """The number of channels in a file's default audio track."""
-    with closing(_blocks(path, AudioOptions())) as blocks:
+def count_channels(
+    path: str | os.PathLike[str], *, track: int | str | None = None, language: str | None = None
+) -> int:
+    """The number of channels in the audio track that a task with these options reads."""
+    with closing(_blocks(path, Transcribe(track=track, language=language), quiet=True)) as blocks:
         return int(next(_between(name_of(path), blocks, 0, math.inf)).samples.shape[1])

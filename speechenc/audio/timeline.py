@@ -25,7 +25,8 @@ def on_timeline(
 
     def drained() -> Iterator[Block]:
         if (run := queue.read()) is not None and now is not None:
-            yield Block(_samples(run), run.sample_rate, max(now - run.samples / run.sample_rate, 0))
+            start = max(now - run.samples / run.sample_rate, 0)
+            yield Block(_samples(run), run.sample_rate, start, layout=_layout(run))
 
     for frame in frames:
         stamp, rate = frame.time, frame.sample_rate
@@ -38,7 +39,7 @@ def on_timeline(
             missing, size = round(gap * rate), BLOCK_SECONDS * rate
             for done in range(0, missing, size):
                 silence = np.zeros((min(size, missing - done), frame.layout.nb_channels), "f4")
-                yield Block(silence, rate, now)
+                yield Block(silence, rate, now, layout=_layout(frame))
                 now += len(silence) / rate
         elif abs(gap) > slack:
             shift += gap
@@ -53,6 +54,35 @@ def on_timeline(
         if queue.samples >= BLOCK_SECONDS * rate:
             yield from drained()
     yield from drained()
+
+
+class Restamper:
+    """Mends the timestamps that FFmpeg makes up for packets that have none of their own.
+
+    It adds the length of an early frame for each, even after the sample rate has changed.
+    """
+
+    def __init__(self) -> None:
+        self._drift = self._seconds = self._excess = self._expected = 0.0
+
+    def __call__(self, packet: Any, frames: list[av.AudioFrame]) -> None:
+        """Takes every packet in turn, with its frames: none if it could not be decoded."""
+        if packet.pts is None or not packet.duration:
+            return
+        tick = float(packet.time_base)
+        if abs(self._excess) > self._seconds / 100:
+            is_made_up = abs(packet.pts * tick - self._expected) < abs(self._excess) / 2
+            self._drift = self._drift + self._excess if is_made_up else 0
+        self._seconds = sum(each.samples / each.sample_rate for each in frames) or self._seconds
+        self._excess = packet.duration * tick - self._seconds if self._seconds else 0
+        self._expected = (packet.pts + packet.duration) * tick
+        for frame in frames:
+            if frame.pts is not None:
+                frame.pts -= round(self._drift / tick)
+
+
+def _layout(frame: av.AudioFrame) -> tuple[str, ...]:
+    return tuple(channel.name for channel in frame.layout.channels)
 
 
 def _samples(frame: Any) -> Floats:

@@ -83,6 +83,11 @@ _FLAGS = {
     "plot": _output("--plot FILE.png", "Draw the audio above the model's frames."),
     "timing": _output("--timing", "Show the time that each stage took."),
     "quiet": _output("-q --quiet", "Show no progress, notes or warnings."),
+    "track": _audio(
+        "--track N|LANGUAGE",
+        "An audio track, counted from 0, or the one in a language.",
+        show_default="the one in --language, or else the file's default",
+    ),
     "channel": _audio(
         "--channel N|mix|each", "One, counted from 0; their mix; or a result for each."
     ),
@@ -120,12 +125,17 @@ def _shard(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
+def _number_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 _AS_TEXT: dict[str, tuple[Any, Callable[[Any], object]]] = {
     "inputs": (list[str], list),
     "layer": (str, str),
     "aligner": (str, str),
     "decoder": (str, str),
-    "channel": (str, lambda text: int(text) if text.isdecimal() else text),
+    "track": (str, _number_or_word),
+    "channel": (str, _number_or_word),
     "shard": (str, _shard),
     "threads": (list[str], parse_threads),
 }

@@ -1,6 +1,7 @@
 """Real files of every format, and long recordings, through a trained model."""
 
 import csv
+import re
 
 import jiwer
 import numpy as np
@@ -10,7 +11,7 @@ import soundfile
 import speechenc
 from reference.chapters import chapters
 from reference.corpus import data_folder, read, transcripts
-from tests.recordings import heard
+from tests.recordings import downmixed, heard
 
 FORMATS = data_folder() / "audio-formats"
 ROWS = list(csv.DictReader((FORMATS / "expected.tsv").read_text().splitlines(), delimiter="\t"))
@@ -19,6 +20,7 @@ REFUSED = {
     "scipy-test-44100Hz-be-1ch-4bytes.wav": "RIFX",
     "wavefile-RIFX-16bit-mono.wav": "RIFX",
 }
+HARD = data_folder() / "hard-audio"
 UTTERANCE = data_folder() / "speech" / "1320-122612-0006.flac"
 
 
@@ -73,3 +75,29 @@ def test_joined_chapters_read_as_well_as_their_utterances(model, tmp_path):
     rates = [100 * jiwer.wer(truths, texts) for texts in (joined, alone)]
     print(f"word errors: {rates[0]:.2f}% joined, {rates[1]:.2f}% one by one")
     assert abs(rates[0] - rates[1]) <= 0.5
+
+
+def test_a_microphone_array_labelled_as_surround_gives_its_mean():
+    path = FORMATS / "lhotse-real_8ch.wav"
+    np.testing.assert_allclose(heard(path)[1], soundfile.read(path)[0].mean(1), atol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "end"), [("rate-change.aac", 19.7), ("late-start.mkv", 31.55)])
+def test_an_awkward_timeline_ends_on_time_with_no_warning(caplog, name, end):
+    start, samples = heard(HARD / name)
+    assert (start + len(samples) / 16000, caplog.text) == (pytest.approx(end, abs=0.05), "")
+
+
+def word_errors(name, transcript):
+    lines = (HARD / name).with_suffix(".tsv").read_text().lower().splitlines()
+    truth = " ".join(line.split("\t")[2] for line in lines)
+    return jiwer.wer(truth, re.sub(r"[^a-z']+", " ", transcript.text.lower()))
+
+
+def test_a_film_gives_its_dialogue_in_the_language_asked_for():
+    with speechenc.load("whisper-base:q8_0") as whisper:
+        ours = whisper.transcribe(HARD / "surround.ac3")
+        ffmpeg = whisper.transcribe(downmixed(HARD / "surround.ac3"), sample_rate=16000)
+        english = whisper.transcribe(HARD / "two-tracks.mkv", language="en")
+    assert word_errors("surround", ours) <= word_errors("surround", ffmpeg)
+    assert word_errors("two-tracks", english) < 0.15
