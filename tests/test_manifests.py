@@ -89,7 +89,7 @@ def test_a_late_segment_is_exact_without_decoding_all_before_it(tmp_path, format
     samples = soundfile.read(path, dtype="float32")[0]
     for first in (32001, 65536, 333333, 479000):
         offset = first / 16000
-        assert offset - 1 < next(decode(path, offset=offset)).start <= offset
+        assert offset - 1 < next(decode(path, AudioOptions(offset=offset))).start <= offset
         with open_speech(path, AudioOptions(offset=offset, duration=3)) as speech:
             np.testing.assert_array_equal(np.concatenate([*speech.pieces]), samples[first:][:48000])
             assert (speech.start, speech.length) == pytest.approx((offset, min(3, 30 - offset)))

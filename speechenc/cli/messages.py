@@ -29,7 +29,15 @@ def note(text: str) -> None:
 
 
 class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._noted: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:  # A file is opened for each channel and segment.
+            if record.getMessage() in self._noted:
+                return
+            self._noted.add(record.getMessage())
         # The progress bar stands in for `sys.stderr` while it shows, so look that up each time.
         label = "warning: " if record.levelno >= logging.WARNING else ""
         print(label + printable(record.getMessage()), file=sys.stderr)

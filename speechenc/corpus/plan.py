@@ -96,7 +96,10 @@ def _by_channel(job: Job, task: Task) -> list[Job]:
             f"{name_of(job.path)}: --channel each needs a file, to read once per channel"
         )
     try:
-        count = (task.channels or 1) if task.raw else count_channels(job.path)
+        if task.raw:
+            count = task.channels or 1
+        else:
+            count = count_channels(job.path, track=task.track, language=task.track_language)
     except AudioError:
         return [job]  # It fails again, and is reported, in its turn.
     return [replace(job, id=f"{job.id}.ch{number}", channel=number) for number in range(count)]

@@ -6,7 +6,7 @@ from speechenc.options import SUBTITLES, FormatOptions, LoadOptions, Task
 
 KEYED = (
     *("attention", "decoder"),
-    *("sample_rate", "raw", "channels", "channel", "offset", "duration", "chunk"),
+    *("sample_rate", "raw", "channels", "track", "channel", "offset", "duration", "chunk"),
     *("layer", "pool", "dtype"),
     *("language", "translate", "prompt", "beam", "words", "aligner", "text"),
     *("format", "max_line_width", "max_line_count"),

@@ -9,11 +9,11 @@ from speechenc.models.family import Decoder, Extras, Family, Published
 from speechenc.models.layers.language_model import LanguageModel, LanguageModelConfig
 from speechenc.models.qwen3_asr.dialects import DIALECTS
 from speechenc.models.qwen3_asr.network import BANK, HOP, Config, Qwen3Asr
-from speechenc.models.qwen3_asr.transcriber import Qwen3AsrTranscriber
+from speechenc.models.qwen3_asr.transcriber import LANGUAGES, Qwen3AsrTranscriber
 from speechenc.models.transcribe_cpp import CENTRED_MEL, front_end, mel_tensors
 from speechenc.store.model_file import ModelFile
 from speechenc.store.vocabulary import TOKENS, read_chat_template, read_vocabulary
-from speechenc.text.languages import LANGUAGES
+from speechenc.text.languages import usual_code
 
 _SPECIAL_TOKENS = {
     "stt.qwen3_asr.audio_token_id": "<|audio_pad|>",
@@ -50,7 +50,7 @@ def _tokenizer(source: ModelFile, size: int) -> dict[str, Any]:
 def _extras(source: ModelFile, config: Config, decoder: LanguageModelConfig) -> Extras:
     return Extras(
         {
-            "general.languages": [language.code for language in LANGUAGES],
+            "general.languages": list(map(usual_code, LANGUAGES)),
             "stt.variant": "qwen3-asr-0.6b" if config.output_width <= 1024 else "qwen3-asr-1.7b",
             "stt.capability.lang_detect": True,
             "stt.qwen3_asr.encoder.max_source_positions": 1500,

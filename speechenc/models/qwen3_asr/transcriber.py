@@ -8,9 +8,15 @@ from speechenc.models.decoding.search import Hypothesis
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.language_model import LanguageModelConfig
 from speechenc.options import DecodeOptions
-from speechenc.text.languages import LANGUAGES, choose_language, usual_code
+from speechenc.text.languages import choose_language, usual_code
 
 _START, _END, _TEXT = "<|im_start|>", "<|im_end|>", "<asr_text>"
+_NAMES = """
+    Chinese English Cantonese Arabic German French Spanish Portuguese Indonesian Italian Korean
+    Russian Thai Vietnamese Japanese Turkish Hindi Malay Dutch Swedish Danish Finnish Polish Czech
+    Filipino Persian Greek Romanian Hungarian Macedonian
+"""
+LANGUAGES = _NAMES.split()
 
 
 class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
@@ -19,10 +25,9 @@ class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
     special_tokens = ("<|endoftext|>", _START, _END, "<|audio_start|>", "<|audio_end|>", _TEXT)
 
     def validate(self, options: DecodeOptions) -> DecodeOptions:
-        names = [language.name for language in LANGUAGES]
         return replace(
             super().validate(options),
-            language=options.language and choose_language(options.language, names),
+            language=options.language and choose_language(options.language, LANGUAGES),
         )
 
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
