@@ -1,9 +1,17 @@
 """Small corpora, and reading back what a run has made of them."""
 
+import itertools
 import json
+import os
+import shutil
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
+import kaldiio
+import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 from tests.helpers import write_clip
 
@@ -39,3 +47,51 @@ def recorded(kind, folder="out"):
     [record] = Path(folder).rglob("record.jsonl")
     lines = map(json.loads, record.read_text().splitlines())
     return [line for line in lines if line["kind"] == kind]
+
+
+def entries(folder="out"):
+    """Each result that a reader finds, by its file (or its folder's suffix) and its id."""
+    found = {}
+    for path in Path(folder).glob("*.*"):
+        if path.suffix == ".npy":
+            found["npy", path.stem] = np.load(path).tolist()
+        elif path.suffix == ".ark":
+            with path.open("rb") as ark:
+                found |= {(path.name, id): each.tolist() for id, each in kaldiio.load_ark(ark)}
+        elif path.suffix in (".jsonl", ".parquet"):
+            is_text = path.suffix == ".jsonl"
+            lines = path.read_text().splitlines() if is_text else ()
+            rows = map(json.loads, lines) if is_text else pq.read_table(path).to_pylist()
+            found |= {(path.name, row["id"]): row for row in rows if "error" not in row}
+    return found
+
+
+@contextmanager
+def killed(moment, folder="out"):
+    """Leave the folder as `kill -9` would: a copy of the disk then, with nothing tidied up.
+
+    The moments, from 0, are those just before and just after each rename and removal. Yields a
+    list that is filled if the moment came.
+    """
+    moments, has_come = itertools.count(), []
+
+    def copy_if_due():
+        if threading.current_thread() is threading.main_thread() and next(moments) == moment:
+            has_come.append(moment)
+            shutil.copytree(folder, "killed") if Path(folder).exists() else Path("killed").mkdir()
+
+    def watched(function):
+        def call(*arguments, **options):
+            copy_if_due()
+            function(*arguments, **options)
+            copy_if_due()
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, watched(getattr(os, name)))
+        yield has_come
+    if has_come:
+        shutil.rmtree(folder, ignore_errors=True)
+        Path("killed").rename(folder)

@@ -1,5 +1,9 @@
 """Manifests, as their tools and people save them."""
 
+import cProfile
+import csv
+import pstats
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -42,12 +46,90 @@ def run(cli, small_gguf):
 def test_every_spelling_of_a_segment(tmp_path, text):
     (manifest := tmp_path / "manifest").write_bytes(text.encode())
     expected = Job(str(tmp_path / "a b.wav"), "u", 1.5, 0.5, reference="Yes, sir")
-    assert read_manifest(str(manifest)) == [expected]
+    assert read_manifest(str(manifest)).jobs == [expected]
 
 
 def test_an_open_quote_between_tabs_ends_with_its_line(tmp_path):
     (manifest := tmp_path / "a.tsv").write_text('path\tsentence\na\t"One\nb\ttwo"\nc\t"3\n4"\n')
-    assert [Path(job.path).name for job in read_manifest(str(manifest))] == ["a", "b", "c"]
+    assert [Path(job.path).name for job in read_manifest(str(manifest)).jobs] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("delimiter", "\t|")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['a;"One;x', "b;two;x", 'c;three";x', "d;four;x"],
+        ['a.wav;"One', "b.wav;two", 'c.wav;three"', "d.wav;four"],
+        ['"a";"One;"One', "b;two;x", 'c;three";x', "d;four;x"],
+    ],
+)
+def test_a_quotation_over_several_rows_swallows_none(tmp_path, delimiter, lines):
+    text = "\n".join(["path;text;notes", *lines]).replace(";", delimiter)
+    (manifest := tmp_path / "m").write_text(text)
+    found = [(Path(job.path).stem, job.reference) for job in read_manifest(str(manifest)).jobs]
+    assert found == [*zip("abcd", ['"One', "two", 'three"', "four"], strict=True)]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("columns", [("path", "text", "id"), ("text", "id", "path")])
+def test_what_csv_writes_is_read_back(tmp_path, delimiter, columns):
+    texts = ["one\ntwo\n\nthree", "Yes,\nsir, a, b", 'a "b" ,;|\t c', '"', "long, " * 30000 + "end"]
+    with (manifest := tmp_path / "m").open("w", newline="") as file:
+        writer = csv.DictWriter(file, columns, delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows({"path": f"{n}.wav", "id": n, "text": t} for n, t in enumerate(texts))
+    assert [job.reference for job in read_manifest(str(manifest)).jobs] == texts
+
+
+@pytest.mark.parametrize("delimiter", "\t|")
+def test_the_work_of_a_stray_quote_does_not_grow_with_the_rows(tmp_path, delimiter):
+    def calls(rows):
+        lines = ["path;text;speaker", 'a.wav;"One', *["b.wav;two"] * rows]
+        (manifest := tmp_path / "m").write_text("\n".join(lines).replace(";", delimiter))
+        with cProfile.Profile() as profile:
+            assert len(read_manifest(str(manifest)).jobs) == rows + 1
+        return pstats.Stats(profile).total_calls
+
+    assert calls(800) < 2.1 * calls(400)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,offset,duration\na.wav,,1\na.wav,1,2\n",
+        "path,duration,offset\na.wav,1\na.wav,2,1\n",
+        '{"path": "a", "offset": null, "duration": 1}\n{"path": "a", "offset": 1, "duration": 2}',
+        '{"path": "a", "offset": "", "duration": 1}\n{"path": "a", "offset": 1, "duration": 2}',
+    ],
+)
+def test_an_empty_offset_among_segments_is_0(tmp_path, text):
+    (manifest := tmp_path / "m").write_text(text)
+    assert [(j.offset, j.duration) for j in read_manifest(str(manifest)).jobs] == [(0, 1), (1, 2)]
+
+
+def test_a_column_of_empty_offsets_cuts_nothing(tmp_path):
+    (manifest := tmp_path / "m").write_text("path,offset,duration\na.wav,,1\nb.wav,,2\n")
+    assert [job.duration for job in read_manifest(str(manifest)).jobs] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "command", ["encode", "encode --pool mean", "encode --chunk 2", "ctc", "transcribe"]
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,path,start,end\nnear,a.wav,1,5.4\nfar,a.wav,1,5000",
+        "id,path,offset,duration\nnear,a.wav,1,4.4\nfar,a.wav,1,4.6",
+    ],
+)
+def test_a_segment_that_ends_far_past_its_recording_fails(cli, checkpoint, command, text):
+    samples = np.concatenate([voice_like(40000), np.zeros(40000)])
+    soundfile.write("a.wav", samples, 16000)
+    Path("m.csv").write_text(text)
+    model = checkpoint("moonshine" if command == "transcribe" else "wav2vec2-base")
+    done = cli(*command.split(), "--manifest", "m.csv", "-m", model, "-o", "out/", "-q")
+    done.assert_fails(1, "a.wav", "segment far", "recording at 5 s")
+    assert [Path(name).stem for name in results()] == ["near"]
 
 
 def test_paths_are_relative_to_the_manifest(run):
@@ -83,6 +165,53 @@ def test_kaldi_segments(run, small_gguf):
     assert np.load("out/u1.npz")["duration"] == 2
 
 
+def test_a_kaldi_segment_may_name_its_channel(run, small_gguf):
+    samples = np.stack([voice_like(32000, seed) for seed in range(2)], 1)
+    soundfile.write("a.wav", samples, 16000, "FLOAT")
+    Path("segments").write_text("left rec 0.5 1.5 0\nright rec 0.5 1.5 1\n")
+    assert run("wav.scp", "rec a.wav").status == 0
+    with speechenc.load(small_gguf) as model:
+        for name, channel in zip(("left", "right"), samples[8000:24000].T, strict=True):
+            expected = model.encode(channel.copy(), sample_rate=16000).embeddings
+            np.testing.assert_array_equal(np.load(f"out/{name}.npy"), expected)
+    run("wav.scp", "rec a.wav", "--channel", "each").assert_fails(2, "leave out --channel")
+    Path("segments").write_text("left rec 0.5 1.5 A\n")
+    run("wav.scp", "rec a.wav").assert_fails(2, "segments:1", "not a channel")
+
+
+@pytest.fixture
+def ctm(cli, small_gguf):
+    """Gives each file and channel of a manifest's CTM, with the whole seconds that have words."""
+
+    def spoken(manifest, *output):
+        text = cli("ctc", "--manifest", manifest, "-m", small_gguf, "-f", "ctm", *output).text
+        lines = (text or b"".join(results().values()).decode()).splitlines()
+        return {(file, side, int(float(start))) for file, side, start, *_ in map(str.split, lines)}
+
+    soundfile.write("a.wav", np.stack([voice_like(64000, n) for n in range(2)], 1), 16000)
+    return spoken
+
+
+@pytest.mark.parametrize("output", [(), ("-o", "out/"), ("-o", "out/all.ctm")])
+def test_ctm_pairs_a_recordings_times_with_its_name(ctm, output):
+    Path("wav.scp").write_text("rec a.wav\n")
+    Path("segments").write_text("u1 rec 0 1 0\nu2 rec 3 4 1\n")
+    assert ctm("wav.scp", *output) == {("rec", "1", 0), ("rec", "2", 3)}
+    Path("reco2file_and_channel").write_text("rec call A\n")
+    assert ctm("wav.scp", *output) == {("call", "A", 0), ("call", "A", 3)}
+
+
+def test_ctm_keeps_the_id_of_a_recording_that_a_table_does_not_cut(ctm):
+    for name in ("b.wav", "c.wav", "c.WAV"):
+        shutil.copy("a.wav", name)
+    rows = ["u1,a.wav,0,1", "u2,a.wav,2,3", "u3,b.wav,0,1", "u4,c.wav,1,2"]
+    Path("m.csv").write_text("\n".join(["id,path,start,end", *rows]))
+    assert ctm("m.csv") == {("a", "1", 0), ("a", "1", 2), ("u3", "1", 0), ("c", "1", 1)}
+    assert ctm("m.csv", "--shard", "0/4") == {("a", "1", 0)}
+    Path("m.csv").write_text("id,path,start,end\nu1,c.wav,1,2\nu2,c.WAV,1,2")
+    assert ctm("m.csv") == {("c.wav", "1", 1), ("c.WAV", "1", 1)}
+
+
 @pytest.mark.parametrize("format", ["WAV", "FLAC", "AIFF", "NIST"])
 def test_a_late_segment_is_exact_without_decoding_all_before_it(tmp_path, format):
     soundfile.write(path := tmp_path / "a", voice_like(30 * 16000), 16000, format=format)
@@ -104,6 +233,8 @@ def test_a_late_segment_is_exact_without_decoding_all_before_it(tmp_path, format
         ("m.csv", "speaker,place\nu,a.wav", "no header"),
         ("m.csv", "path,text\na.wav,Yes, sir", "m.csv:2: more cells"),
         ("m.csv", 'path,text\na.wav,"Yes\nb.wav,No\n', "m.csv:2: a quote"),
+        ("m.csv", 'path,text\na.wav,"Yes\nb.wav,No\nc.wav,Oh"', "m.csv:2: a quote"),
+        ("m.csv", 'text;path\n"Yes;a.wav\nNo";b.wav', "m.csv:2: a quote"),
         ("m.csv", "path,text\n,Yes", "m.csv:2: no path"),
         ("m.csv", "path,start,end\na.wav,2,1", "end after its start"),
         ("m.csv", "path,start\na.wav,0:30", "'0:30' is not a time"),

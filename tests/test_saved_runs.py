@@ -15,6 +15,7 @@ import pytest
 import speechenc
 from reference.checkpoints import rebuild
 from speechenc.cli.app import run
+from speechenc.corpus import task_spec
 from speechenc.corpus.resume_key import KEYED
 from speechenc.options import TASKS, FormatOptions, LoadOptions, field_names
 from tests.foreign_files import write_whisper_bin
@@ -69,6 +70,22 @@ def test_a_run_resumes_from_its_record(cli, checkpoint, monkeypatch, line):
     add_input("b")
     outcome, count = cli(*shlex.split(line)), 2 if "each" in line else 1
     assert outcome.err.splitlines()[-1].startswith(f"{count} done, {count} skipped, 0 failed")
+
+
+@pytest.mark.parametrize("has_work", [False, True])
+def test_a_record_without_the_aligners_digest_gains_it(cli, checkpoint, monkeypatch, has_work):
+    shutil.copytree(SAVED, ".", dirs_exist_ok=True)
+    prepare(checkpoint)
+    restore_records(monkeypatch)
+    if has_work:
+        add_input("b")
+    [arguments] = (shlex.split(line) for line in RUNS if "--aligner" in line)
+    assert " 1 skipped, 0 failed" in cli(*arguments).err
+    usual = task_spec.content_digest
+    with monkeypatch.context() as patch:
+        patch.setattr(task_spec, "content_digest", lambda p: usual(p) + "x" * (p.stem == "ctc"))
+        cli(*arguments).assert_fails(1, "another model")
+    assert cli(*arguments).err.startswith(f"0 done, {1 + has_work} skipped")
 
 
 def test_every_option_is_in_the_key_or_cannot_change_a_result():

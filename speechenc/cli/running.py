@@ -24,9 +24,11 @@ def run_command(task: type[Task], values: dict[str, Any], also_reads: Sequence[s
     show_notes(process.quiet)
     monitor = Monitor(process)
     others = {name: value for name, value in values.items() if name not in own}
-    plan = plan_run(Request.of(task, **others, stop=monitor.stop, watch=monitor.advance))
+    plan = plan_run(
+        Request.of(task, **others, stop=monitor.stop, watch=monitor.advance), also_reads
+    )
     _check_display(plan, process)
-    plan.check_outputs(also_reads, [process.plot])
+    plan.check_outputs([process.plot])
     if task is Encode and plan.destination.is_on_screen and "format" not in values:
         from speechenc.cli.preview import write_preview
 

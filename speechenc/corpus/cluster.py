@@ -25,13 +25,17 @@ _pools: dict[str, WorkerPool] = {}
 """On a worker: the models of the run that it served last."""
 
 
-def _pool(run: str, spec: TaskSpec, digest: str, workers: int | None) -> WorkerPool:
+def _pool(
+    run: str, spec: TaskSpec, digest: str, aligner: str | None, workers: int | None
+) -> WorkerPool:
     with _lock:
         if run not in _pools:
             _pools.clear()  # Its models are freed once no batch uses them.
             worker = get_worker()
             if spec.model_digest() != digest:
                 raise ModelError(f"{spec.model}: {worker.address} has other weights by that name")
+            if spec.aligner_digest() != aligner:
+                raise ModelError(f"--aligner: {worker.address} has other weights by that name")
             threads = spec.load.threads or min(worker.state.nthreads, default_threads())
             options = replace(spec.load, threads=threads)
             _pools[run] = WorkerPool(spec, divided(options, workers, _BATCH_INPUTS))
@@ -62,8 +66,8 @@ class Cluster(ExitStack):
 
     def __init__(self, address: str, spec: TaskSpec, workers: int | None) -> None:
         super().__init__()
-        self._address, digest = address, spec.model_digest()
-        self._pool = spec.portable(), digest, workers
+        self._address = address
+        self._pool = spec.portable(), spec.model_digest(), spec.aligner_digest(), workers
         try:
             self._client = self.enter_context(Client(address, set_as_default=False))
         except (OSError, ValueError, RuntimeError) as error:

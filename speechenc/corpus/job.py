@@ -27,16 +27,22 @@ class Job:
     duration: float | None = None
     """Set for a segment."""
     channel: int | None = None
-    """Set when each channel gives a result."""
+    """Set when each channel gives a result, or a segment names one."""
     reference: str | None = None
     """What is said in it."""
     refusal: str | None = None
     """Why it fails without being opened."""
+    recording: str | None = None
+    side: str | None = None
+    """What CTM calls the recording that a segment is cut from, and its channel."""
 
     @property
     def is_live(self) -> bool:
         """Whether it can be read only once."""
         return self.path == "-" or is_pipe(self.path)
+
+    def on_channel(self, number: int) -> "Job":
+        return replace(self, id=f"{self.id}.ch{number}", channel=number)
 
     def narrow(self, task: Task) -> Task:
         """The task for just this segment and channel."""

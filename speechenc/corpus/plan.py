@@ -4,23 +4,30 @@
 # ruff: noqa: PTH100, PTH112, PTH122
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from speechenc.audio.blocks import name_of
 from speechenc.audio.speech import count_channels
 from speechenc.corpus.job import Job
-from speechenc.errors import AudioError, UsageError
+from speechenc.errors import AudioError, OutputError, UsageError
 from speechenc.extras import require_extra
 from speechenc.loading.naming import parse_name
 from speechenc.options import SUBTITLES, Name, Request, Task, Transcribe
+from speechenc.output.containers import container_for
 from speechenc.output.destination import (
+    REMEDY,
     Destination,
     check_files,
     check_folder,
+    check_not_inputs,
+    check_unprotected,
     choose_destination,
+    is_stream,
     target,
+    writing,
 )
 from speechenc.output.formats import writer_for
 from speechenc.output.sink import Writer
@@ -35,6 +42,8 @@ class Plan:
     write: Writer
     is_corpus: bool
     """Whether there may be many results, even if this folder, manifest or shard has one."""
+    texts: Sequence[Name] = ()
+    """The manifests and transcripts that were read."""
 
     @property
     def is_live(self) -> bool:
@@ -47,19 +56,47 @@ class Plan:
         return bool(self.destination.folder or (self.is_corpus and self.destination.spool_folder))
 
     def files_read(self) -> Iterator[Name]:
-        request, (source, _) = self.request, parse_name(self.request.model)
+        request = self.request
         aligner = request.task.aligner if isinstance(request.task, Transcribe) else None
-        yield from [source, *source.glob("*")] if isinstance(source, Path) else ()
-        yield from filter(None, [request.load.decoder, aligner, request.run.manifest])
+        for name in filter(None, [request.model, aligner]):
+            source, _ = parse_name(name)
+            yield from [source, *source.glob("*")] if isinstance(source, Path) else ()
+        yield from filter(None, [request.load.decoder, *self.texts])
         yield from (job.path for job in self.jobs)
 
-    def check_outputs(
-        self, also_reads: Iterable[Name] = (), also_writes: Iterable[Path | None] = ()
-    ) -> None:
-        """Refuse what cannot be written, or would replace something that is read."""
-        check_files([self.destination.file, *also_writes], {*self.files_read(), *also_reads})
+    def check_outputs(self, also_writes: Iterable[Path | None] = ()) -> None:
+        """Refuse what cannot be written, is read, or is not this run's to replace."""
+        file, read = self.destination.file, set(self.files_read())
+        check_files([file], read, heed_protection=False)  # A rerun may have nothing to write.
+        check_files(also_writes, read, heed_protection=not self.request.run.overwrite)
         if folder := self.destination.folder:
             check_folder(target(folder), folder)
+        elif file and not self.is_corpus and not is_stream(file):
+            with writing(file):
+                self._check_replaceable(target(file), read)
+
+    def _check_replaceable(self, file: Path, read: Iterable[Name]) -> None:
+        """One result replaces another unasked, but neither a corpus nor a stranger beside it."""
+        container = container_for(self.destination.format, file, [job.id for job in self.jobs])
+        check_not_inputs(present := container.present(), read)
+        if not present or self.request.run.overwrite:
+            return
+        from speechenc.corpus.record import count_joined
+
+        check_unprotected(present)
+        if several := file if count_joined(file) > 1 else container.with_several():
+            raise OutputError(f"{several}: it holds results that this run would drop; {REMEDY}")
+        if stranger := container.stranger():
+            raise OutputError(f"{stranger}: it does not belong to {file.name}; {REMEDY}")
+
+
+def _below_shared(paths: list[str], folders: list[str]) -> list[str]:
+    """Each path below the folder that all share."""
+    absolute = [os.path.abspath(path) for path in paths]
+    if not absolute:
+        return []
+    shared = os.path.commonpath({*map(os.path.dirname, absolute), *map(os.path.abspath, folders)})
+    return [path[len(shared) :].lstrip("/") for path in absolute]
 
 
 def _named(jobs: list[Job], folders: list[str]) -> list[Job]:
@@ -68,12 +105,20 @@ def _named(jobs: list[Job], folders: list[str]) -> list[Job]:
     A segment that starts later than its recording adds that time, in milliseconds.
     """
     unnamed = ["stdin" if job.path == "-" else job.path for job in jobs if not job.id]
-    absolute = [os.path.abspath(path) for path in unnamed]
-    if not absolute:
-        return jobs
-    shared = os.path.commonpath({*map(os.path.dirname, absolute), *map(os.path.abspath, folders)})
-    names = (os.path.splitext(path[len(shared) :].lstrip("/"))[0] for path in absolute)
+    names = (os.path.splitext(path)[0] for path in _below_shared(unnamed, folders))
     return [job if job.id else replace(job, id=next(names) + _span(job)) for job in jobs]
+
+
+def _with_recordings(jobs: list[Job], listed: list[Job]) -> list[Job]:
+    """The jobs, with a name for each recording that the manifest cuts and does not name."""
+    if not (cut := {job.path for job in listed if job.offset and not job.recording}):
+        return jobs
+    paths = list({job.path for job in listed})
+    below = dict(zip(paths, _below_shared(paths, []), strict=True))
+    stems = {path: os.path.splitext(path)[0] for path in below.values()}
+    uses = Counter(stems.values())
+    names = {path: stem if uses[stem] == 1 else path for path, stem in stems.items()}
+    return [replace(j, recording=names[below[j.path]]) if j.path in cut else j for j in jobs]
 
 
 def _span(job: Job) -> str:
@@ -99,32 +144,48 @@ def _by_channel(job: Job, task: Task) -> list[Job]:
         count = (task.channels or 1) if task.raw else count_channels(job.path)
     except AudioError:
         return [job]  # It fails again, and is reported, in its turn.
-    return [replace(job, id=f"{job.id}.ch{number}", channel=number) for number in range(count)]
+    return [job.on_channel(number) for number in range(count)]
 
 
-def _listed(request: Request, folders: list[str]) -> list[Job]:
+def _in_manifest(request: Request, name: str) -> tuple[list[Job], list[str]]:
+    from speechenc.corpus.manifests import read_manifest
+    from speechenc.corpus.record import count_joined
+
+    task, output = request.task, request.run.output
+
+    def is_output(path: str) -> bool:
+        file = target(Path(path))
+        return bool(output and file == target(Path(output)) and count_joined(file))
+
+    manifest = read_manifest(name, is_output)
+    if (task.offset or task.duration) and any(job.offset is not None for job in manifest.jobs):
+        raise UsageError(f"{name} lists segments; leave out --offset and --duration")
+    picks_channels = request.run.each_channel or task.channel != "mix"
+    if picks_channels and any(job.channel is not None for job in manifest.jobs):
+        raise UsageError(f"the segments of {name} name their channels; leave out --channel")
+    return manifest.jobs, manifest.files
+
+
+def _listed(request: Request, folders: list[str]) -> tuple[list[Job], list[str]]:
+    """The inputs, and the files that list them."""
     task, paths = request.task, request.run.inputs
-    if manifest := request.run.manifest:
-        from speechenc.corpus.manifests import read_manifest
-
-        jobs = read_manifest(manifest)
-        if (task.offset or task.duration) and any(job.offset is not None for job in jobs):
-            raise UsageError(f"{manifest} lists segments; leave out --offset and --duration")
-        return jobs
+    if request.run.manifest:
+        return _in_manifest(request, request.run.manifest)
     if folders:
         from speechenc.corpus.folders import media_in
 
         found = {folder: media_in(folder, bool(task.raw)) for folder in folders}
         paths = [path for each in paths for path in found.get(each, [each])]
-    return [Job(path) for path in paths]
+    return [Job(path) for path in paths], []
 
 
-def plan_run(request: Request) -> Plan:
+def plan_run(request: Request, also_reads: Sequence[Name] = ()) -> Plan:
     """List the inputs and choose the destination, without loading a model."""
     task, options = request.task, request.run
     task.check_source(is_array=False)
     folders = [path for path in options.inputs if os.path.isdir(path)]
-    jobs = _named(_listed(request, folders), folders)
+    listed, manifests = _listed(request, folders)
+    jobs = _named(listed, folders)
     _check_distinct(jobs)
     if options.shard:
         index, count = options.shard
@@ -134,13 +195,14 @@ def plan_run(request: Request) -> Plan:
         _check_distinct(jobs)
     is_corpus = bool(folders or options.manifest or options.shard) or len(jobs) > 1
     destination = choose_destination(request, is_corpus)
+    if destination.format == "ctm":
+        jobs = _with_recordings(jobs, listed)
     if isinstance(task, Transcribe) and destination.format in (*SUBTITLES, "ctm"):
         task = replace(task, words=True)
     formatting = replace(request.formatting, format=destination.format)
     write = writer_for(task, destination.format, formatting)
-    plan = Plan(
-        replace(request, task=task, formatting=formatting), jobs, destination, write, is_corpus
-    )
+    request = replace(request, task=task, formatting=formatting)
+    plan = Plan(request, jobs, destination, write, is_corpus, [*manifests, *also_reads])
     if options.scheduler:
         if plan.is_live or not plan.is_recorded:
             raise UsageError("--scheduler takes files, and needs `-o FOLDER/` or a corpus file")

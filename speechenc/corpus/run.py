@@ -51,11 +51,17 @@ class CorpusRun(ExitStack):
 
     def _record(self) -> None:
         """Work through whatever the destination's record does not show as finished."""
-        plan, request, weights = self._plan, self._plan.request, self._spec.model_digest()
-        settings = settings_of(request.task, request.load, request.formatting)
+        plan, request = self._plan, self._plan.request
+        record = partial(
+            Record,
+            model=request.model,
+            weights=self._spec.model_digest(),
+            aligner=self._spec.aligner_digest(),
+            settings=settings_of(request.task, request.load, request.formatting),
+        )
 
         def open_record(home: Path, sole: Path | None) -> Record:
-            return self.enter_context(Record(home, request.model, weights, settings, sole))
+            return self.enter_context(record(home, sole))
 
         store = (Folder if plan.destination.folder else CorpusFile)(plan, open_record)
         pending = []
@@ -101,7 +107,8 @@ class CorpusRun(ExitStack):
     def _written(self, pool: WorkerPool, file: IO[bytes]) -> Outcomes:
         """One input after another, straight into the file."""
         for job in self._until_stopped(self._plan.jobs):
-            save = partial(self._spec.write, Sink(file, job.id, job.path, is_shared=True))
+            sink = Sink(file, job.id, job.path, None, True, job.recording, job.side)
+            save = partial(self._spec.write, sink)
             yield job, self._spec.run(pool.models[0], job, save, self._observer.following)
 
     def _copied(self, pool: WorkerPool, file: IO[bytes]) -> Outcomes:

@@ -19,6 +19,9 @@ from speechenc.results import Result
 Following = Callable[[Job, Iterator[Result]], Iterator[Result]]
 """Passes an input's pieces on, and sees them go by."""
 
+_MOST_OVERSHOOT = 0.5
+"""Seconds by which a segment may end after its recording, as in Kaldi's `extract-segments`."""
+
 
 @dataclass(frozen=True)
 class TaskSpec:
@@ -50,6 +53,13 @@ class TaskSpec:
             paths.append(decoder.file.path)
         return "+".join(map(content_digest, paths))
 
+    def aligner_digest(self) -> str | None:
+        """The SHA-256 of the GGUF of `--aligner`."""
+        if not (isinstance(self.task, Transcribe) and self.task.aligner):
+            return None
+        network, _, _ = open_network(self._located(self.task.aligner), LoadOptions())
+        return content_digest(network.file.path)
+
     def load_model(self, options: LoadOptions) -> Model:
         """A model that has accepted the task's options."""
         model = Model(self._located(self.model), options)
@@ -73,7 +83,7 @@ class TaskSpec:
         outcome = Outcome(job.refusal, None if job.is_live else stamp_of(path))
 
         def counted() -> Any:
-            pieces = model.run(path, job.narrow(self.task))
+            pieces = _to_its_end(job, path, model.run(path, job.narrow(self.task)))
             for piece in following(job, pieces) if following else pieces:
                 outcome.add(piece)
                 yield replace(piece, model=piece.model.replace(model_path, self.model))
@@ -93,3 +103,17 @@ class TaskSpec:
         path = os.path.join(self.base, model)  # noqa: PTH118
         is_local = self.base and any(map(os.path.exists, (path, path.rpartition(":")[0])))
         return path if is_local else os.fspath(model)
+
+
+def _to_its_end(job: Job, path: str, pieces: Iterator[Result]) -> Iterator[Result]:
+    """The pieces, and then an error if the recording has ended well before the segment."""
+    reached = 0.0
+    for piece in pieces:
+        reached = piece.start + piece.duration
+        yield piece
+    end = (job.offset or 0) + (job.duration or 0)
+    if job.duration and end - reached > _MOST_OVERSHOOT:
+        raise AudioError(
+            f"{path}: the segment {job.id} ends at {end:g} s, but the recording at "
+            f"{reached:g} s; give times in seconds, or -1 for its end"
+        )

@@ -1,6 +1,7 @@
 """Where results go. A file appears whole or not at all."""
 
 import os
+import stat
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -16,6 +17,7 @@ from speechenc.options import Name, Request
 CONTAINERS = ("parquet", "ark")
 """Formats that are put together once all results are there."""
 _SHAREABLE = ("jsonl", "txt", "ctm", *CONTAINERS)
+REMEDY = "give --overwrite to replace it"
 
 
 @dataclass(frozen=True)
@@ -84,14 +86,34 @@ def check_not_inputs(outputs: Iterable[Name], read: Iterable[Name]) -> None:
             )
 
 
-def check_files(outputs: Iterable[Path | None], read: Iterable[Name]) -> None:
+def protection_of(path: Name, remedy: str = REMEDY) -> str | None:
+    """The objection to replacing a file that is write-protected. A rename would not heed that."""
+    try:
+        mode = os.stat(path).st_mode  # noqa: PTH116
+    except OSError:
+        return None
+    is_writable = mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) and os.access(path, os.W_OK)
+    return None if is_writable else f"{path}: it is write-protected; {remedy}"
+
+
+def check_unprotected(paths: Iterable[Path], remedy: str = REMEDY) -> None:
+    for path in paths:
+        if objection := protection_of(path, remedy):
+            raise OutputError(objection)
+
+
+def check_files(
+    outputs: Iterable[Path | None], read: Iterable[Name], heed_protection: bool = True
+) -> None:
     """Refuse, before any work, what cannot be written or would replace something that is read."""
     files = [path for path in outputs if path and not is_stream(path)]
     check_not_inputs(files, read)
     for path in files:
-        if path.is_dir():
-            raise OutputError(f"{path}: cannot write: it is a folder")
+        with writing(path):
+            if path.is_dir():
+                raise OutputError(f"{path}: cannot write: it is a folder")
         check_folder(target(path).parent, path)
+    check_unprotected(files if heed_protection else (), "make it writable, or choose another name")
 
 
 def check_folder(folder: Path, output: Path) -> None:

@@ -95,6 +95,18 @@ def join_parts(parts: Sequence[Path], path: Path) -> None:
                 writer.write_table(pa.Table.from_batches([row.cast(schema) for row in rows]))
 
 
+def holds_several(path: Path) -> bool:
+    """Whether a file has the rows of more than one id, or several rows without."""
+    try:
+        with path.open("rb") as file:
+            table = pq.ParquetFile(file)
+            if "id" not in table.schema_arrow.names:
+                return bool(table.metadata.num_rows > 1)
+            return len(table.read(["id"])["id"].unique()) > 1
+    except pa.ArrowException:
+        return False
+
+
 def split_parts(path: Path) -> Iterator[Callable[[IO[bytes]], None]]:
     with path.open("rb") as file:
         table = pq.ParquetFile(file)

@@ -39,6 +39,8 @@ def _pack(
         with (folder / "part").open("wb") as part:
             first = next(pieces)
             write(Sink(part, id, path, folder), itertools.chain([first], pieces))
-        drafts = container.pack([(id, folder / "part")], layers_of(first), folder)
+        layers, size = layers_of(first), (folder / "part").stat().st_size
+        drafts = container.pack([folder / "part"], layers, folder)
+        drafts |= container.index([(id, size)], layers, folder)
         for place, draft in drafts.items():
             draft.replace(place)

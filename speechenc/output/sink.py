@@ -23,6 +23,9 @@ class Sink:
     """For what has to wait on disk. It is beside the output, since `/tmp` may be in memory."""
     is_shared: bool = False
     """Whether other inputs' results go to the same file."""
+    recording: str | None = None
+    side: str | None = None
+    """What CTM calls the recording that a segment is cut from, and its channel."""
 
     def record(self, result: Result) -> dict[str, Any]:
         """The fields that every JSON record begins with."""
