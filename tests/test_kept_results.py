@@ -113,6 +113,11 @@ def test_one_input_does_not_replace_a_corpus_unasked(run, command, has_record):
     assert replaced == results()
 
 
+def test_the_channels_of_one_input_are_one_result(run):
+    Path("a.txt").write_text("call.ch0\tHello\ncall.ch1\tHello\n")
+    assert run("ctc in/a.wav -o a.txt").status == 0
+
+
 def test_a_record_tells_of_a_corpus_that_looks_like_one_result(run, small_gguf):
     Path("m.csv").write_text("path,start,end\nin/a.wav,0,0.2\nin/a.wav,0.2,0.5")
     run("ctc --manifest m.csv -o all.ctm")

@@ -38,6 +38,8 @@ def run(cli, small_gguf):
         '\ufeff\r\n ID , Path , Start , End , Text \r\n\r\n u , a b.wav , 1.5 , 2 , "Yes, sir"\r\n',
         "Interviews;;;;\nid;File name;offset;duration;sentence\nu;a b.wav;1,5;0,5;Yes, sir\n;;;;",
         'sep=,\n"text","id","audio","start","end"\n"Yes, sir","u","a b.wav","1.5","2"',
+        "id\tpath\toffset\tduration\ttext\nu\ta b.wav\t1,5\t0,500\tYes, sir\n",
+        'id,path,start,end,text\nu,a b.wav,"1,50",2,"Yes, sir"\n',
         "id\tpath\tstart\tend\ttext\t\nu\ta b.wav\t1.5\t2\tYes, sir\t\n",
         '{"audio_filepath": "a b.wav", "offset": 1.5, "duration": 0.5, "text": "Yes, sir", '
         '"id": "u"}\r\n\r\n',
@@ -175,8 +177,22 @@ def test_a_kaldi_segment_may_name_its_channel(run, small_gguf):
             expected = model.encode(channel.copy(), sample_rate=16000).embeddings
             np.testing.assert_array_equal(np.load(f"out/{name}.npy"), expected)
     run("wav.scp", "rec a.wav", "--channel", "each").assert_fails(2, "leave out --channel")
-    Path("segments").write_text("left rec 0.5 1.5 A\n")
-    run("wav.scp", "rec a.wav").assert_fails(2, "segments:1", "not a channel")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("segments", "u rec 0.5 1.5 A", "segments:1: 'A' is not a channel"),
+        ("segments", "u rec 0.5 1.5 0 0", "segments:1: expected"),
+        ("segments", "u other 0.5 1.5", "segments:1: the recording 'other'"),
+        ("segments", "", "segments: it lists no inputs"),
+        ("reco2file_and_channel", "rec call", "reco2file_and_channel:1: expected"),
+    ],
+)
+def test_a_wrong_table_beside_a_wav_scp_is_named(run, name, text, words):
+    Path("segments").write_text("u rec 0 1")
+    Path(name).write_text(text)
+    run("wav.scp", "rec a.wav").assert_fails(2, words)
 
 
 @pytest.fixture
@@ -242,6 +258,8 @@ def test_a_late_segment_is_exact_without_decoding_all_before_it(tmp_path, format
         ("m.csv", "path,start,end\na.wav,,1", "is not a time"),
         ("m.jsonl", '{"path": "\\ud800"}', "name can hold"),
         ("m.txt", "\n", "no inputs"),
+        ("m.tsv", "path\tstart\na.wav\t1,200", "'1,200' is not a time"),
+        ("m.csv", "path,text\na.wav,Yes\0", "m.csv:2: it holds a NUL"),
         ("m.txt", "a.wav".encode("utf-16"), "UTF-8"),
         *(
             ("m.csv", f"id,path\n{id},a.wav", "within out")

@@ -16,6 +16,7 @@ from speechenc.errors import UsageError
 from speechenc.output.destination import REMEDY, check_not_inputs, protection_of, writing
 
 _HOME = ".speechenc"
+_LEADS_OUT = re.compile(rf"(^|/)(\.{{1,2}}|{re.escape(_HOME)}|)/|\0")
 _BAD_PLACE = {
     *(errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL),
     *(errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.EACCES),
@@ -117,7 +118,7 @@ class Folder(OutputStore):
         folder = plan.destination.folder
         assert folder
         for job in plan.jobs:
-            if re.search(rf"(^|/)(\.{{1,2}}|{re.escape(_HOME)}|)/|\0", job.id):
+            if _LEADS_OUT.search(job.id):
                 raise UsageError(f"the id {job.id!r} does not name a file within {folder}")
         output_of = partial(_output_in, folder, plan.destination.format)
         if plan.request.run.overwrite:

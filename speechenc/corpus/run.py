@@ -107,7 +107,9 @@ class CorpusRun(ExitStack):
     def _written(self, pool: WorkerPool, file: IO[bytes]) -> Outcomes:
         """One input after another, straight into the file."""
         for job in self._until_stopped(self._plan.jobs):
-            sink = Sink(file, job.id, job.path, None, True, job.recording, job.side)
+            sink = Sink(
+                file, job.id, job.path, is_shared=True, recording=job.recording, side=job.side
+            )
             save = partial(self._spec.write, sink)
             yield job, self._spec.run(pool.models[0], job, save, self._observer.following)
 

@@ -109,7 +109,7 @@ def _to_its_end(job: Job, path: str, pieces: Iterator[Result]) -> Iterator[Resul
     """The pieces, and then an error if the recording has ended well before the segment."""
     reached = 0.0
     for piece in pieces:
-        reached = piece.start + piece.duration
+        reached = max(reached, piece.start + piece.duration)
         yield piece
     end = (job.offset or 0) + (job.duration or 0)
     if job.duration and end - reached > _MOST_OVERSHOOT:

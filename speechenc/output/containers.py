@@ -22,9 +22,9 @@ _COPY_BYTES, _HEAD_BYTES = 2**20, 2**14
 _OWNERS = {
     "jsonl": rb'(\{"id": "(?:[^"\\]|\\.)*"|.*\S)',
     "ctm": rb"(?!;;)(\S+) ",
-    "txt": rb"([^\t]+)\t[^\t]*(?:\t[^\t]*\t[^\t]*)?$",
+    "txt": rb"([^\t]+?)(?:\.ch\d+)?\t[^\t]*(?:\t[^\t]*\t[^\t]*)?$",
 }
-"""By format, what tells which input a line is of. In txt, only a corpus has such lines."""
+"""By format, what tells which input a line is of. In txt it may be absent, or have a channel."""
 _ARK_START = rb"\S+ (\0B| ?\[)"
 _ARK_HEADER = rb"(?s)\S+ \0BF[MV] \x04(.{4})(?:(?<=M .{5})\x04(.{4}))?"
 

@@ -28,7 +28,7 @@ def read_manifest(manifest: str, is_output: Callable[[str], bool] = lambda _: Fa
     else:
         jobs = _listed(manifest)
     if not jobs:
-        raise UsageError(f"{manifest}: it lists no inputs")
+        raise UsageError(f"{beside.get('segments', manifest)}: it lists no inputs")
     try:
         os.fsencode("".join(job.path + job.id for job in jobs))
     except UnicodeEncodeError as error:

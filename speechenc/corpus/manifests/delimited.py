@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ def table_rows(manifest: str, lines: list[str], start: int, delimiter: str) -> I
     rows = _Table(manifest, lines, delimiter, width).rows(start)
     _, header = next(rows)
     columns = field_places(header)
+    times = columns.keys() & {"offset", "end", "duration"}
     for number, cells in rows:
         if any(cell.strip() for cell in cells[len(header) :]):
             raise UsageError(
@@ -37,10 +39,16 @@ def table_rows(manifest: str, lines: list[str], start: int, delimiter: str) -> I
         if cells != header and any(cell.strip() for cell in cells):
             cells += [""] * (len(header) - len(cells))
             row = {field: cells[index] for field, index in columns.items()}
-            if delimiter == ";":  # As spreadsheets save it where the comma is the decimal mark.
-                times = row.keys() & {"offset", "end", "duration"}
-                row |= {field: row[field].replace(",", ".") for field in times}
+            for field in times:
+                row[field] = _with_point(row[field], delimiter)
             yield number, row
+
+
+def _with_point(time: str, delimiter: str) -> str:
+    """A time with a point for a decimal comma. Only semicolons tell that `1,200` has one."""
+    if "," not in time or (delimiter != ";" and re.fullmatch(r"[1-9]\d{,2},\d{3}", time.strip())):
+        return time
+    return time if "." in time else time.replace(",", ".")
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,8 @@ def _segments(
         offset, length = span_of(place, *fields[1:3])
         channel = _channel(place, fields[3]) if fields[3:] else None
         file, side = sides.get(whole.id, (whole.id, None))
-        yield Job(whole.path, name, offset, length, channel, None, whole.refusal, file, side)
+        cut = whole.path, name, offset, length, channel
+        yield Job(*cut, refusal=whole.refusal, recording=file, side=side)
 
 
 def _channel(place: str, text: str) -> int:

@@ -8,6 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from speechenc.corpus.job import Job
@@ -36,10 +37,11 @@ def read_lines(path: str) -> list[str]:
             lines = file.readlines()
     except OSError as error:
         raise UsageError(f"{path}: cannot read: {error.strerror}") from error
-    except UnicodeDecodeError:
-        lines = ["\0"]
-    if any("\0" in line for line in lines):
-        raise UsageError(f"{path}: not UTF-8 text; save the manifest as UTF-8")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 text; save the manifest as UTF-8") from error
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise UsageError(f"{path}:{number}: it holds a NUL; save the manifest as plain UTF-8")
     return lines
 
 
@@ -103,12 +105,13 @@ def _texts(row: dict[str, Any]) -> dict[str, str]:
 
 def jobs_of(manifest: str, rows: Iterable[Row]) -> list[Job]:
     folder, jobs, rows = os.path.dirname(manifest), [], list(rows)
+    located = cache(lambda path: os.path.join(folder, os.path.expanduser(path)))
     has_offsets = any("offset" in _texts(row) for _, row in rows if "offset" in row)
     for number, row in rows:
         cells, place = _texts(row), f"{manifest}:{number}"
         if "path" not in cells or not isinstance(row["path"], str) or "\0" in cells["path"]:
             raise UsageError(f"{place}: no path or audio_filepath")
-        path = os.path.join(folder, os.path.expanduser(cells["path"]))
+        path = located(cells["path"])
         offset = length = None
         # A duration alone only describes the file, and rounding it would cut samples off.
         if "offset" in cells or "end" in cells:
