@@ -58,12 +58,14 @@ class Corpus:
             status = self._encode(names, is_single, "--overwrite" * overwrite).status
         after, good = entries(), {n for n in names if self._versions[n] is not None}
 
-        # Nothing is lost unasked, but for one result that is replaced by name.
+        # Nothing is lost unasked, but for one result that is replaced by name. Even when asked,
+        # a run keeps what the record shows to be of its own inputs.
         is_file = self._output != "out/"
         replaces_one = is_single and is_file and len({id for _, id in before}) == 1
         may_drop = is_file and (overwrite or replaces_one)
         lost = {id for _, id in before.keys() - after.keys()}
-        assert lost <= (set(NAMES) - set(names) if may_drop else set())
+        assert may_drop or not lost
+        assert not (lost & set(names) and self._is_recorded)
 
         # What has changed is a fresh run's, and after a success so is all that was asked for.
         for key, result in after.items():
@@ -78,7 +80,8 @@ class Corpus:
         keeps_all = {id for _, id in before} <= set(names) and self._is_recorded
         if good == set(names) and (overwrite or (keeps_all and not is_single)):
             assert status == 0
-        self._is_recorded &= not (is_single and is_file and status == 0)
+        if is_file and (status == 0 if is_single else overwrite and good):
+            self._is_recorded = not (is_single or was_killed)
 
 
 @pytest.fixture
