@@ -78,7 +78,9 @@ _FLAGS = {
         show_default="standard output",
     ),
     "overwrite": _output(
-        "--overwrite", "Replace results that were edited, or made with other settings."
+        "--overwrite",
+        "Replace results that were edited, made with other settings, or that this run lacks. "
+        "A named file of one result is replaced without it, unless it is write-protected.",
     ),
     "plot": _output("--plot FILE.png", "Draw the audio above the model's frames."),
     "timing": _output("--timing", "Show the time that each stage took."),

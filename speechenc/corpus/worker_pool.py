@@ -45,7 +45,9 @@ class Drafts:
     ) -> Drafted:
         draft = self.folder / os.urandom(8).hex()
         with writing(self.destination(job)), draft.open("wb") as file:
-            sink = Sink(file, job.id, job.path, self.folder, spec.is_shared)
+            sink = Sink(
+                file, job.id, job.path, self.folder, spec.is_shared, job.recording, job.side
+            )
             return job, spec.run(model, job, partial(spec.write, sink), following), draft
 
 

@@ -59,9 +59,9 @@ def write_tsv(sink: Sink, pieces: Iterator[Transcript], words: bool = False) -> 
 
 
 def write_ctm(sink: Sink, pieces: Iterator[Transcript]) -> None:
-    name = re.sub(r"\s", "_", sink.id)
+    name = re.sub(r"\s", "_", sink.recording or sink.id)
     for piece in pieces:
-        source = f"{name} {(piece.channel or 0) + 1}"
+        source = f"{name} {sink.side or (piece.channel or 0) + 1}"
         for word in piece.words:
             times = f"{word.start:.3f} {word.end - word.start:.3f}"
             sink.file.write(utf8(f"{source} {times} {word.word} {word.probability:.4f}\n"))
