@@ -27,6 +27,11 @@ class DeviceError(SpeechencError):
     """The ggml library or a device is missing, or has run out of memory."""
 
 
+def thread_refused(error: RuntimeError) -> DeviceError:
+    remedy = "raise the limit on memory or on processes (ulimit -v, -u), or lower -t"
+    return DeviceError(f"{error}; {remedy}")
+
+
 def check_system() -> None:
     """Refuse Windows: pipes, file locks and memory limits are those of POSIX throughout."""
     if sys.platform == "win32":

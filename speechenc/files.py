@@ -1,12 +1,14 @@
 """Files that appear whole or not at all, and the cache folder that is made of them."""
 
-import mmap
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from speechenc import forks
 from speechenc.errors import OutputError
+from speechenc.mapping import MappedFile, Watch, blocks_of, mapped, sources_unchanged, stamp
+from speechenc.seals import is_entry, is_intact, seal, seal_path
 
 
 def cache_folder() -> Path:
@@ -17,10 +19,14 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("speechenc")
 
 
+def _draft_path(path: Path, tag: str) -> Path:
+    return path.with_name(f".{path.name[:48]}.{tag}.part")
+
+
 @contextmanager
 def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
     """Yield a draft to write, which becomes `path` only if the block ends without an error."""
-    draft = path.with_name(f".{path.name[:48]}.{tag or os.urandom(4).hex()}.part")
+    draft = _draft_path(path, tag or os.urandom(4).hex())
     try:
         yield draft
         draft.replace(path)
@@ -34,30 +40,50 @@ def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
 def cached(path: Path, write: Callable[[Path], object], replaces: str | None = None) -> Path:
     """Return the cache entry at `path`, which `write` makes once however many processes ask.
 
+    One that is damaged, or has no seal, is made again. None is kept whose source changed meanwhile.
     A new entry removes those beside it that match the pattern `replaces`.
     """
-    if path.exists():
+    if is_intact(path):
         return path
-    from filelock import FileLock
+    with forks.postponed():
+        from filelock import FileLock
 
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path.with_name(f".{path.name}.lock")).acquire()
-    except OSError as error:
-        raise OutputError(
-            f"{path.parent}: cannot write the cache: {error.strerror}; "
-            "set SPEECHENC_CACHE to a writable folder"
-        ) from error
-    with lock:
-        if not path.exists():
+    with forks.postponed(), ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(_lock_path(path)))
+        except OSError as error:
+            raise OutputError(
+                f"{path.parent}: cannot write the cache: {error.strerror}; "
+                "set SPEECHENC_CACHE to a writable folder"
+            ) from error
+        if not is_intact(path):
             # The lock makes a fixed draft name safe, so a killed run's draft is overwritten.
-            with replacing(path, tag=digest(path.name)) as draft:
+            with replacing(path, tag=digest(path.name)) as draft, sources_unchanged():
                 write(draft)
                 with draft.open("rb+") as written:
                     os.fsync(written)
+            seal(path)
             for outdated in set(path.parent.glob(replaces) if replaces else ()) - {path}:
-                outdated.unlink(missing_ok=True)
+                discard(outdated)
     return path
+
+
+def _lock_path(entry: Path) -> Path:
+    return entry.with_name(f".{entry.name}.lock")
+
+
+def files_of(entry: Path) -> list[Path]:
+    """An entry, and what its making may have left beside it."""
+    return [entry, _draft_path(entry, digest(entry.name)), seal_path(entry), _lock_path(entry)]
+
+
+def discard(entry: Path) -> None:
+    """Remove an entry that is outdated, if it is one of ours."""
+    if is_entry(entry):
+        with suppress(OSError):  # It may be another user's, in a cache that is shared.
+            entry.unlink()
+            seal_path(entry).unlink()
 
 
 def digest(*parts: object) -> str:
@@ -67,26 +93,23 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def fingerprint(*paths: Path) -> str:
-    """A digest that changes when any of the files is replaced or edited."""
-    states = [(path.name, path.stat()) for path in paths]
-    return digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states])
+def fingerprint(*files: Path | MappedFile) -> str:
+    """A digest that changes when any file is replaced or edited. A mapped one counts as it was."""
+    states = [(f.name, f.stat()) if isinstance(f, Path) else (f.path.name, f.status) for f in files]
+    return digest([(name, *stamp(status)) for name, status in states])
 
 
-def content_digest(path: Path) -> str:
+def content_digest(source: Path | MappedFile) -> str:
     """A file's SHA-256, which is worked out once for each state of it."""
     import hashlib
 
+    file = mapped(source) if isinstance(source, Path) else source
+
     def write(draft: Path) -> None:
-        with path.open("rb") as file:
-            draft.write_text(hashlib.file_digest(file, "sha256").hexdigest())
+        total = hashlib.sha256()
+        with Watch(file).guarding():
+            for block in blocks_of(file.descriptor):
+                total.update(block)
+        draft.write_text(total.hexdigest())
 
-    return cached(cache_folder() / "digests" / f"{fingerprint(path)}.txt", write).read_text()
-
-
-def mapped(path: Path) -> memoryview:
-    """The bytes of a file, read only where they are touched."""
-    with path.open("rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            return memoryview(b"")
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return cached(cache_folder() / "digests" / f"{fingerprint(file)}.txt", write).read_text()

@@ -20,6 +20,16 @@ import os, signal, sys, gguf, speechenc
 gguf.GGUFWriter.write_tensor_data = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 speechenc.describe(sys.argv[1])
 """
+_FOREIGN = (
+    "models/mine.gguf",
+    "models/.download.lock",
+    "models/.video.mp4.1234abcd.part",
+    "models/.wax.seal",
+    "models/asr-20240115.q8_0.v2.final.gguf",
+    "models/asr-20240115.q8_0.v0.draft.gguf",
+    "panels/solar.north.0123456789abcdef.bin",
+    "filters/a.npy",
+)
 
 
 @pytest.fixture
@@ -121,7 +131,8 @@ def test_kernels_and_panels_are_made_again_when_a_constant_changes(
 def test_the_kernel_version_follows_every_module_that_kernels_import(tmp_path, monkeypatch):
     script = "import sys, speechenc.engines.tuned; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    without_constants = {"speechenc.arrays", "speechenc.errors", "speechenc.files"}
+    plumbing = ("arrays", "errors", "files", "forks", "mapping", "seals")
+    without_constants = {f"speechenc.{name}" for name in plumbing}
     modules = {name for name in imported if name.startswith("speechenc.")} - without_constants
     assert "speechenc.engines.weights" in modules
     copy = shutil.copytree(speechenc.__path__[0], tmp_path / "speechenc")
@@ -151,6 +162,13 @@ def test_a_killed_first_run(folder, cli, empty_cache):
     assert (len(entries(empty_cache)), len(entries(empty_cache, ".*.part"))) == (1, 0)
 
 
+def test_clearing_removes_the_draft_of_a_killed_run(folder, cli, empty_cache):
+    subprocess.run([sys.executable, "-c", _KILLED_WHILE_WRITING, folder], timeout=120)
+    assert entries(empty_cache, ".*.part")
+    assert "freed" in cli("models", "--clear").text
+    assert entries(empty_cache, "*") == []
+
+
 def test_a_cache_that_cannot_be_written(folder, cli, empty_cache):
     empty_cache.write_text("a file")
     cli("info", folder).assert_fails(1, "SPEECHENC_CACHE")
@@ -159,10 +177,14 @@ def test_a_cache_that_cannot_be_written(folder, cli, empty_cache):
 def test_models_lists_and_clears_only_what_is_ours(folder, cli, empty_cache):
     assert "(no models)" in cli("models").text
     speechenc.load(f"{folder}:q8_0").close()
-    own = [empty_cache / name for name in ("models/mine.gguf", "panels/a.bin", "filters/a.npy")]
+    [entry] = entries(empty_cache)
+    own = [empty_cache / name for name in (*_FOREIGN, f"models/{entry.stem}.copy.gguf")]
+    (empty_cache / "models" / f".{entry.name.replace('q8_0', 'f32')}.lock").touch()
     for path in own:
         path.parent.mkdir(exist_ok=True)
         path.write_text("the user's")
+    (folder / "config.json").touch()
+    speechenc.load(f"{folder}:q8_0").close()  # This removes what is outdated.
     listing = json.loads(cli("models", "--json").text)
     assert [entry["name"] for entry in listing["catalogue"]] == list(CATALOGUE)
     assert [(entry["name"], entry["type"]) for entry in listing["cached"]] == [("my_model", "q8_0")]

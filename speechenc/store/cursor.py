@@ -8,7 +8,7 @@ import numpy as np
 
 from speechenc.engines.storage import StorageType, Stored
 from speechenc.errors import ModelError
-from speechenc.files import mapped
+from speechenc.mapping import mapped
 
 MOST_ENTRIES = 65_536
 """The most keys, and the most tensors. Real models have at most a few thousand."""
@@ -19,9 +19,10 @@ class Cursor:
         self.path = path
         self.position = 0
         try:
-            self.data = mapped(path)
+            self.mapping = mapped(path)
         except OSError as error:
             raise ModelError(f"{path}: cannot read: {error.strerror}") from error
+        self.data = self.mapping.data
 
     @property
     def left(self) -> int:

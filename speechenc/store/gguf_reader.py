@@ -101,4 +101,4 @@ def read_gguf(path: Path) -> ModelFile:
     for name, shape, code, offset in entries:
         cursor.position = start + offset
         tensors[name] = cursor.tensor(name, storage_types().get(code), shape)
-    return ModelFile(path, "gguf", metadata, tensors)
+    return ModelFile(path, "gguf", metadata, tensors, cursor.mapping)

@@ -8,6 +8,7 @@ from typing import Any
 
 from speechenc.engines.storage import Stored
 from speechenc.errors import ModelError
+from speechenc.mapping import MappedFile, Watch
 
 ARCHITECTURE = "general.architecture"
 FORMAT_KEY, FORMAT_VERSION = "speechenc.format_version", 1
@@ -22,6 +23,8 @@ class ModelFile:
     """`gguf`, or the format of something that has to be converted, such as `checkpoint`."""
     metadata: dict[str, Any]
     tensors: dict[str, Stored]
+    mapping: MappedFile | None = None
+    """The GGUF that the tensors lie in, whatever `path` has come to name since."""
 
     def error(self, cause: str) -> ModelError:
         return ModelError(f"{self.path}: {cause}")
@@ -42,6 +45,7 @@ def as_model_error(file: ModelFile, *kinds: type[Exception]) -> Iterator[None]:
     """
     kinds = kinds or (ValueError, LookupError, ZeroDivisionError)
     try:
-        yield
+        with Watch(file.mapping).guarding():
+            yield
     except kinds as error:
         raise file.error(f"its settings do not make a working model: {error}") from error

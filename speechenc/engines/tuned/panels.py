@@ -13,7 +13,9 @@ from speechenc.engines.kernels.layout import Layout, divide_up, layout_for
 from speechenc.engines.kernels.packing import pack_weights
 from speechenc.engines.tuned.q4_panels import is_q4, q4_panels
 from speechenc.engines.weights import Matrix
-from speechenc.files import cache_folder, cached, digest, mapped
+from speechenc.errors import DeviceError
+from speechenc.files import cache_folder, cached, digest
+from speechenc.mapping import mapped
 
 _WIDEST_FEATURES = 128  # A convolution this narrow may be reading mel bands.
 
@@ -95,7 +97,10 @@ def pack(isa: InstructionSet, matrices: Sequence[Matrix], key: str | None) -> di
     source, _, state = key.rpartition(".")
     stem = f"{source}.{isa.name}"
     path = cache_folder() / "panels" / f"{stem}.{digest(state, version(), sizes)}.bin"
-    data = np.frombuffer(mapped(cached(path, write, replaces=f"{stem}.*.bin")), np.uint8)
+    try:
+        data = np.frombuffer(mapped(cached(path, write, replaces=f"{stem}.*.bin")).data, np.uint8)
+    except OSError as error:
+        raise DeviceError(f"{path}: cannot read: {error.strerror}") from error
     parts = np.split(data, np.cumsum(sizes[:-1]))
     return {
         plan.matrix: plan.panels(part.reshape(plan.shape))
