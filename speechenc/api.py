@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from speechenc.engines.engine import Engine
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.loading.description import cannot_serve
 from speechenc.loading.open import open_network
+from speechenc.mapping import MappedFile
 from speechenc.options import (
     DEFAULT_MODEL,
     Align,
@@ -76,14 +78,17 @@ class Model:
         self.stopwatch = Stopwatch()
         with self.stopwatch.stage("load"), serial_numpy():
             self.engine = Engine(options.device, options.threads)
-            self._release = weakref.finalize(self, self.engine.close)
+            self._release: weakref.finalize[[], Any] = weakref.finalize(self, self.engine.close)
             self.network, key, self.find_decoder = open_network(name, options)
-            self.engine.prepare(self.network.parameters.matrices, key)
+            self.engine.prepare(self.network.parameters.matrices, key, self.network.file.mapping)
         self.name = os.fspath(name)
         if RANDOM_KEY in self.network.file.metadata and not self.name.lower().startswith("random:"):
             self.name = f"random:{self.name}"
         self.frames = FramePipeline(self.name, self.network, self.engine, self.stopwatch)
         self._aligners: dict[str, Model] = {}
+        self._loading = threading.RLock()
+        self._release.detach()  # A stream holds on to the frames, and may outlive this object.
+        self._release = weakref.finalize(self.frames, self.engine.close)
 
     @_keywords(Encode)
     def encode(self, audio: Audio, task: Encode) -> Embeddings:
@@ -143,10 +148,15 @@ class Model:
             steps = recognizer.recognize(audio, task, decoding)
         return warn_if_empty(watched(steps, task), name_of(audio))
 
-    @cached_property
+    @property
     def recognizer(self) -> Recognizer:
         """What `transcribe` runs. A decoder's weights load on first use."""
-        with self.stopwatch.stage("load"), serial_numpy():
+        with serial_numpy(), self._loading, self.engine.watch.guarding():
+            return self._recognizer
+
+    @cached_property
+    def _recognizer(self) -> Recognizer:
+        with self.stopwatch.stage("load"):
             if decoder := self.find_decoder():
                 return ChunkRecognizer(self.frames, decoder.transcriber(self.engine))
         reason = "it has neither a text decoder nor a CTC head"
@@ -171,10 +181,15 @@ class Model:
                 self._aligners[name] = Model(name, placement)
         return self._aligners[name]._ctc_head("align")
 
+    @property
+    def files(self) -> list[MappedFile]:
+        """The GGUFs that have been loaded: the encoder's, then any decoder's and aligner's."""
+        return [file for each in (self, *self._aligners.values()) for file in each.engine.files]
+
     def close(self) -> None:
         """Free the threads and memory now, rather than when the model is collected."""
         self._release()
-        for aligner in self._aligners.values():
+        for aligner in list(self._aligners.values()):
             aligner.close()
 
     def __enter__(self) -> Self:

@@ -8,7 +8,9 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from speechenc import forks
 from speechenc.audio.blocks import Block, Blocks
+from speechenc.errors import thread_refused
 
 _POLL_SECONDS = 0.05
 _BLOCKS_AHEAD = 8
@@ -22,6 +24,16 @@ def is_pipe(path: str | int) -> bool:
     except (OSError, ValueError):
         return False
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+def _is_readable(descriptor: int) -> bool:
+    """Whether data or the end comes within a moment."""
+    try:
+        return bool(select.select([descriptor], [], [], _POLL_SECONDS)[0])
+    except ValueError:  # It ends at descriptor 1023. Only `select` is dependable on macOS's FIFOs.
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN)
+        return bool(poll.poll(1000 * _POLL_SECONDS))
 
 
 class Pipe:
@@ -44,7 +56,7 @@ class Pipe:
     def _wait_for(self, size: int) -> bytes:
         while not self.is_abandoned and self._last_bytes > 0:
             is_stopping = self.stop.is_set()
-            if select.select([self._descriptor], [], [], _POLL_SECONDS)[0]:
+            if _is_readable(self._descriptor):
                 data = os.read(self._descriptor, size)
                 self._last_bytes -= len(data) if is_stopping else 0
                 return data
@@ -70,10 +82,17 @@ class Pipe:
             except Exception as error:
                 ready.put(error)
 
+        def take() -> Block | Exception | None:
+            with forks.allowed():
+                return ready.get()
+
         thread = threading.Thread(target=fill, name="speechenc-input", daemon=True)
-        thread.start()
         try:
-            while (item := ready.get()) is not None:
+            thread.start()
+        except RuntimeError as error:
+            raise thread_refused(error) from error
+        try:
+            while (item := take()) is not None:
                 if isinstance(item, Exception):
                     raise item
                 yield item

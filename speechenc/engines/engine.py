@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from speechenc import forks
 from speechenc.arrays import Floats
 from speechenc.engines.buffers import Buffers
 from speechenc.engines.devices import Device, backends, find_device, thread_setter
@@ -23,7 +25,8 @@ from speechenc.engines.threads.counts import by_backend
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.engines.threads.worker import Worker
 from speechenc.engines.weights import Matrix
-from speechenc.errors import DeviceError, UsageError
+from speechenc.errors import DeviceError
+from speechenc.mapping import MappedFile, Watch
 from speechenc.options import Threads
 
 if TYPE_CHECKING:
@@ -59,6 +62,11 @@ class Engine:
         self.fallbacks: set[str] = set()
         """The kinds of operation that the CPU has run because the device could not."""
         self.meter: Meter | None = None
+        self.files: list[MappedFile] = []
+        """The GGUFs whose weights have been prepared."""
+        self.watch = Watch()
+        """Over those and their panels. No job gives a result once one has changed."""
+        self._turn = threading.RLock()
         with self.device.locked():
             self._buffers = Buffers(self.device)
             self._lowering = _choose_lowering(self._buffers, self.threads, kernels)
@@ -73,22 +81,29 @@ class Engine:
 
     def exclusively(self, job: Callable[[], Result]) -> Result:
         """Run a job that needs many passes with no other thread's in between. Ctrl-C stops it."""
-        if not self._scheduler.backends:
-            raise UsageError("the model has been closed")
 
-        def with_lock() -> Result:
-            with self.device.locked(), serial_numpy():
+        def guarded() -> Result:
+            with self._turn, self.device.locked(), self.watch.guarding():
                 return job()
 
-        return self._worker.call(with_lock)
+        with serial_numpy():
+            return self._worker.call(guarded)
 
     def interrupt(self) -> None:
         """Stop the job that is running, as Ctrl-C would on the thread that waits for it."""
         self._worker.interrupt()
 
-    def prepare(self, matrices: Sequence[Matrix], key: str | None = None) -> None:
-        with self.device.locked():
-            self._lowering.prepare(matrices, key)
+    def prepare(
+        self, matrices: Sequence[Matrix], key: str | None = None, file: MappedFile | None = None
+    ) -> None:
+        """Get weights ready. `key` names their values for the cache, and `file` holds them."""
+        with forks.postponed(), self._turn, self.device.locked():
+            self._worker.check_open()
+            if file:
+                self.files.append(file)
+                self.watch.add(file)
+            with self.watch.collecting():
+                self._lowering.prepare(matrices, key)
 
     @contextmanager
     def holding(self, caches: Sequence[KVCache]) -> Iterator[None]:
@@ -179,12 +194,15 @@ class Engine:
             program.graph.close()
 
     def close(self) -> None:
-        self._worker.close()
-        with self.device.locked():
-            self._scheduler.close()
-            self._discard_program()
-            self._buffers.close()
-            self._lowering.close()
+        """Free everything, once a job that is running has ended. Those that wait are refused."""
+        with forks.postponed():
+            self._worker.close()
+            with self._turn, self.device.locked():
+                self.files, self.watch = [], Watch()
+                self._scheduler.close()
+                self._discard_program()
+                self._buffers.close()
+                self._lowering.close()
 
 
 def _download(node: Node, tensor: Tensor) -> list[Floats]:
@@ -204,8 +222,10 @@ def _instruction_set(device: Device, kernels: str | None) -> "InstructionSet | N
     kernels = kernels or os.environ.get("SPEECHENC_KERNELS")
     if not device.is_cpu or kernels == "stock":
         return None
-    from speechenc.engines.kernels.instruction_sets import find_instruction_set
-
+    try:
+        from speechenc.engines.kernels.instruction_sets import find_instruction_set
+    except OSError as error:
+        raise DeviceError(f"cannot load LLVM: {error.__context__ or error}") from error
     return find_instruction_set(kernels)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from speechenc.audio.speech import Speech, open_speech
 from speechenc.audio.windows import Window, Windowing, windows
 from speechenc.engines.engine import Engine
 from speechenc.engines.tensor import ShapeError, Tensor
+from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.errors import AudioError, UsageError
 from speechenc.models.registry import Network
 from speechenc.options import AudioOptions
@@ -45,7 +46,13 @@ class FramePipeline:
             with ExitStack() as stack:
                 with self.stopwatch.stage("audio"):
                     speech = stack.enter_context(open_speech(audio, options))
-                yield from stage(speech)
+                pieces = stack.enter_context(closing(stage(speech)))
+                while True:
+                    with self.engine.watch.guarding():  # Not all that reads a model is a graph.
+                        step = next(pieces, None)
+                    if step is None:
+                        return
+                    yield step
 
         return steps()
 
@@ -71,7 +78,8 @@ class FramePipeline:
         plan = own if chunk is None else own.resized(chunk)
         if plan.one_pass <= own.one_pass:
             return plan, math.inf
-        fitting = longest_pass(self.encoder, len(selection.layers), self.engine.path == "stock")
+        with serial_numpy(), self.engine.watch.guarding():
+            fitting = longest_pass(self.encoder, len(selection.layers), self.engine.path == "stock")
         longest = min(max(own.one_pass, fitting), self.encoder.longest)
         if chunk and chunk > longest:
             raise UsageError(f"--chunk {chunk:g} is too long: {self._limit(longest)}")

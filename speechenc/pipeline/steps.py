@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
+from speechenc import forks
 from speechenc.engines.threads.numpy_pool import serially
 from speechenc.options import AudioOptions
 from speechenc.results import Piece, Progress
@@ -17,7 +18,8 @@ def watched(steps: Steps[Piece], options: AudioOptions) -> Iterator[Piece]:
         with closing(steps):
             for piece, progress in steps:
                 if options.watch:
-                    options.watch(progress)
+                    with forks.allowed():
+                        options.watch(progress)
                 yield piece
 
     return serially(pieces())

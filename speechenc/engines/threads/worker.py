@@ -3,19 +3,40 @@
 import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
+from speechenc import forks
 from speechenc.engines.graph import Arena
 from speechenc.engines.native import ggml
 from speechenc.engines.threads.counts import polling
+from speechenc.errors import UsageError, thread_refused
 
 Result = TypeVar("Result")
+_Jobs = SimpleQueue[tuple[Future[Any], list[Callable[[], Any]]] | None]
+
+
+def _answer(future: Future[Any], job: list[Callable[[], Any]]) -> None:
+    """Run a job, and let go of it before its caller wakes, who may then drop the model."""
+    if future.set_running_or_notify_cancel():
+        with forks.postponed(is_delegated=True):
+            try:
+                future.set_result(job.pop()())
+            except BaseException as error:
+                future.set_exception(error)
+
+
+def _serve(jobs: _Jobs) -> None:
+    while task := jobs.get():
+        _answer(*task)
+        del task
 
 
 class Worker:
-    """A thread that runs jobs one at a time, which is all the locking that an engine needs."""
+    """A thread that runs jobs one at a time. An executor would stop when the main thread ends."""
 
     def __init__(self, cpu_backend: int, threads: int) -> None:
         self._backend, self._threads = cpu_backend, threads
@@ -25,12 +46,15 @@ class Worker:
         self._flag = self._arena.context(0)
         is_raised = ctypes.cast(ggml.ggml_get_no_alloc, ggml.ggml_abort_callback)
         ggml.ggml_backend_cpu_set_abort_callback(cpu_backend, is_raised, self._flag)
+        self._lock, self._is_closed = threading.RLock(), False
         self._start()
 
     def _start(self) -> None:
         self._process = os.getpid()
-        self._executor = ThreadPoolExecutor(1, thread_name_prefix="speechenc")
-        self._thread: int | None = None
+        self._jobs = _Jobs()
+        self._stop = weakref.finalize(self, self._jobs.put, None)
+        self._stop.atexit = False
+        self._thread: threading.Thread | None = None
         # Without OpenMP, a backend that has no pool makes new threads for every graph.
         settings = ggml.ggml_threadpool_params_default(self._threads)
         settings.poll = polling()
@@ -42,24 +66,29 @@ class Worker:
         return bool(ggml.ggml_get_no_alloc(self._flag))
 
     def interrupt(self) -> None:
-        ggml.ggml_set_no_alloc(self._flag, True)
+        with self._lock:
+            if self._flag:
+                ggml.ggml_set_no_alloc(self._flag, True)
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise UsageError("the model has been closed")
 
     def call(self, job: Callable[[], Result]) -> Result:
-        if self._process != os.getpid():  # Threads do not survive a fork.
-            self._start()
-        if threading.get_ident() == self._thread:
+        if threading.current_thread() is self._thread:
             return job()
         is_abandoned = False
 
         def run() -> Result:
-            self._thread = threading.get_ident()
+            self.check_open()
             ggml.ggml_set_no_alloc(self._flag, False)
             if is_abandoned:  # The caller's flag may have come just before that line.
                 raise KeyboardInterrupt
             return job()
 
-        future: Future[Result] = self._executor.submit(run)
+        future: Future[Result] = Future()
         try:
+            self._submit(future, run)
             return future.result()
         finally:
             if not future.done() and not future.cancel():
@@ -67,9 +96,29 @@ class Worker:
                 self.interrupt()
                 wait([future])
 
+    def _submit(self, future: Future[Result], job: Callable[[], Result]) -> None:
+        with self._lock:
+            self.check_open()
+            if self._process != os.getpid():  # Threads do not survive a fork.
+                self._start()
+            if not self._thread:
+                thread = threading.Thread(None, _serve, "speechenc", [self._jobs], daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    raise thread_refused(error) from error
+                self._thread = thread
+            self._jobs.put((future, [job]))
+
     def close(self) -> None:
-        self._executor.shutdown(wait=threading.get_ident() != self._thread)
-        pool, self._pool = self._pool, None
+        with self._lock:
+            self._is_closed = True
+            self._stop()
         if self._process == os.getpid():
+            if self._thread and self._thread is not threading.current_thread():
+                self._thread.join()
+            pool, self._pool = self._pool, None
             ggml.ggml_threadpool_free(pool)
+        with self._lock:
+            self._flag = 0
         self._arena.close()
