@@ -15,10 +15,13 @@ from speechenc.corpus.job import Job, Outcome
 from speechenc.corpus.task_spec import Following, TaskSpec
 from speechenc.engines.devices import find_device
 from speechenc.engines.engine import thread_counts
+from speechenc.errors import ModelError, thread_refused
+from speechenc.files import content_digest
 from speechenc.options import LoadOptions
 from speechenc.output.destination import writing
 from speechenc.output.sink import Sink
 from speechenc.pipeline.batching import MOST_IN_A_PASS
+from speechenc.pipeline.capacity import spare_files, spare_threads
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -30,6 +33,10 @@ _INPUTS_PER_WORKER = 8
 """With fewer, the wait for the last one can cost more than working side by side gains."""
 _MOST_WORKERS = 8
 """By default. They share one interpreter, and each has its own activations."""
+_FILES_PER_INPUT = 4
+"""The input, its draft, and two spools."""
+_THREADS_PER_WORKER = 3
+"""One that computes, and two that feed it."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,8 @@ def divided(options: LoadOptions, workers: int | None, inputs: int) -> list[Load
     if workers is None:  # Off the CPU, each would have its own copy of the weights.
         workers = min(_MOST_WORKERS, inputs // _INPUTS_PER_WORKER) if device.is_cpu else 1
     counts = thread_counts(device.backend, options.threads)
-    if (workers := min(workers, *counts.values(), inputs)) < 2:
+    fitting = spare_threads() / _THREADS_PER_WORKER
+    if (workers := int(min(workers, *counts.values(), inputs, fitting))) < 2:
         return [options]
     return [
         replace(options, threads={name: (count + n) // workers for name, count in counts.items()})
@@ -82,15 +90,33 @@ def bounded_map(
             yield future.result()
 
 
+def _check_weights(spec: TaskSpec, model: Model) -> None:
+    """Refuse a model unless it has loaded every file that the run's record names."""
+    missing = set(spec.digests)
+    for file in model.files:
+        if missing:
+            missing.discard(content_digest(file))
+    if missing:
+        raise ModelError(f"{spec.model}: weights were replaced as the run began; start it again")
+
+
 class WorkerPool(ExitStack):
     """A model for each worker. They share their weights, which are mapped from one file."""
 
     def __init__(self, spec: TaskSpec, workers: list[LoadOptions]) -> None:
         super().__init__()
         self._spec = spec
+        self._failure: Exception | None = None
         with ExitStack() as stack:
             self.models = [stack.enter_context(spec.load_model(each)) for each in workers]
+            for model in self.models:
+                _check_weights(spec, model)
             self.push(stack.pop_all())
+        wanted, files = 2 * MOST_IN_A_PASS * len(workers), spare_files() / _FILES_PER_INPUT
+        self._most = int(max(1, min(wanted, files, spare_threads() - len(workers))))
+        # Batches on a Dask worker share these threads, and so the bound.
+        self._threads = ThreadPoolExecutor(self._most, "speechenc-input")
+        self.callback(self._threads.shutdown, cancel_futures=True)
 
     def drafted(
         self, jobs: Iterable[Job], drafts: Drafts, in_order: bool
@@ -104,18 +130,23 @@ class WorkerPool(ExitStack):
             model = min(
                 busy, key=lambda each: len(busy[each]) / each.frames.batcher.wanted_in_flight
             )
-            busy[model].append(pool.submit(drafts.write, self._spec, model, job))
+            try:
+                busy[model].append(self._threads.submit(drafts.write, self._spec, model, job))
+            except RuntimeError as error:
+                raise thread_refused(error) from error
             return busy[model][-1]
 
         def room() -> int:
-            return sum(model.frames.batcher.wanted_in_flight for model in self.models)
+            return min(self._most, sum(each.frames.batcher.wanted_in_flight for each in busy))
 
-        with ThreadPoolExecutor(2 * MOST_IN_A_PASS * len(busy), "speechenc-input") as pool:
-            try:
-                yield from bounded_map(jobs, start, room, in_order)
-            except BaseException:
-                self._interrupt([future for futures in busy.values() for future in futures])
-                raise
+        try:
+            yield from bounded_map(jobs, start, room, in_order)
+        except BaseException as error:
+            self._failure = error if isinstance(error, Exception) else self._failure
+            self._interrupt([future for futures in busy.values() for future in futures])
+            if self._failure and isinstance(error, KeyboardInterrupt):
+                raise self._failure from None  # Another batch's. This would end a Dask worker.
+            raise
 
     def _interrupt(self, futures: list[Future[Drafted]]) -> None:
         for model in self.models:

@@ -1,6 +1,7 @@
-"""How much audio one pass can take, so that too much is refused before it exhausts the memory."""
+"""What the system's limits leave room for: audio in one pass, open files, and threads."""
 
 import math
+import mmap
 import os
 import resource
 from contextlib import suppress
@@ -16,6 +17,32 @@ _PROBE_SECONDS = 20
 _ALIVE_AT_ONCE = 3
 """Tensors as large as the largest: a step's source, its result, and a copy or a residual."""
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SPARE_FILES = 16
+"""For the record, the cache's locks, and imports."""
+_ARENA_BYTES, _STACK_BYTES = 2**26, 2**23
+"""The addresses that glibc reserves for each thread. The second is the usual `ulimit -s`."""
+
+
+def _limit(kind: int) -> float:
+    soft = resource.getrlimit(kind)[0]
+    return math.inf if soft == resource.RLIM_INFINITY else soft
+
+
+def spare_files() -> float:
+    """How many more files `ulimit -n` lets us open."""
+    in_use = 0
+    with suppress(OSError):
+        in_use = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    return _limit(resource.RLIMIT_NOFILE) - in_use - _SPARE_FILES
+
+
+def spare_threads() -> float:
+    """How many more threads fit in half of the addresses that `ulimit -v` leaves."""
+    in_use, stack = 0, _limit(resource.RLIMIT_STACK)
+    with suppress(OSError):
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+    each = _ARENA_BYTES + (stack if math.isfinite(stack) else _STACK_BYTES)
+    return (_limit(resource.RLIMIT_AS) - in_use) / 2 / each
 
 
 def memory_budget() -> float:
