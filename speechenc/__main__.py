@@ -1,19 +1,25 @@
 import gc
 import sys
-from typing import NoReturn
 
 from speechenc.errors import DeviceError, check_system
 
 
-def main() -> NoReturn:
+def main() -> None:
     try:
         check_system()
     except DeviceError as error:
         sys.exit(f"error: {error}")
     gc.set_threshold(100_000)  # Imports and graphs make many objects, and hardly any cycles.
-    from speechenc.cli import app
+    try:
+        from speechenc.cli.process import ended_by_signals, open_standard_streams
 
-    app.main()
+        open_standard_streams()
+        with ended_by_signals():
+            from speechenc.cli import app
+
+            app.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,10 @@ from tests.recordings import wav_bytes
 PIPE = subprocess.PIPE
 
 
+def setting(number, handler):
+    return lambda: signal.signal(number, handler)
+
+
 @pytest.fixture
 def start(small_gguf, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
@@ -31,7 +35,7 @@ def start(small_gguf, tmp_path, monkeypatch):
     @contextmanager
     def started(line, **options):
         options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | options
-        options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        options.setdefault("preexec_fn", setting(signal.SIGINT, signal.SIG_DFL))
         with subprocess.Popen([*COMMAND, *line.split(), "-m", small_gguf], **options) as process:
             try:
                 yield process
@@ -96,13 +100,23 @@ def test_the_first_interrupt_ends_a_live_stream_and_keeps_the_result(start):
     assert (np.load("out.npz")["duration"], len(np.load("out.npz")["times"])) == (50, 2499)
 
 
-def test_termination_leaves_earlier_results_and_no_draft(start):
-    with start("encode a.wav - -o out/") as process:
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_termination_leaves_earlier_results_and_no_draft(start, number):
+    with start("encode a.wav - -o out/", preexec_fn=setting(number, signal.SIG_DFL)) as process:
         feed(process, 50)
-        process.terminate()
-        assert ended(process) == Outcome(143, b"", "")
+        process.send_signal(number)
+        assert ended(process) == Outcome(128 + number, b"", "")
     assert files() == {"out/a.npy"}
     assert len(np.load("out/a.npy")) == 149
+
+
+def test_a_hang_up_under_nohup_changes_nothing(start):
+    with start("encode - -o a.npy", preexec_fn=setting(signal.SIGHUP, signal.SIG_IGN)) as process:
+        feed(process, 10)
+        process.send_signal(signal.SIGHUP)
+        process.stdin.close()
+        assert ended(process) == Outcome(0, b"", "")
+    assert len(np.load("a.npy")) == 499
 
 
 def test_an_interrupt_during_a_file(start):

@@ -1,8 +1,8 @@
 """The entry point: every failure becomes one line and an exit status."""
 
+import errno
 import gc
 import os
-import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -12,6 +12,7 @@ from speechenc import __version__
 from speechenc.cli import audio_commands, bench_commands, model_commands
 from speechenc.cli.help import Command
 from speechenc.cli.messages import print_error
+from speechenc.engines.bus_errors import survive_cut_files
 from speechenc.errors import SpeechencError, UsageError
 
 app = typer.Typer(
@@ -61,14 +62,35 @@ def run(arguments: list[str] | None = None) -> int:
     except MemoryError:
         print_error("out of memory")
         return 1
+    except (OSError, ImportError) as error:
+        print_error(_cause(error))
+        return 1
     except (KeyboardInterrupt, typer.Abort):
         return 130
+
+
+def _cause(error: OSError | ImportError) -> str:
+    """One line for what the system has refused, where nothing nearer has explained it."""
+    if isinstance(error, ImportError):  # As when `ulimit -v` leaves no room for a library.
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        return f"cannot load a library: {root}"
+    if error.filename:
+        return f"{error.filename}: {error.strerror}"
+    try:
+        os.getcwd()  # noqa: PTH109
+    except FileNotFoundError:
+        return "the working directory has been deleted; change to another, or give absolute paths"
+    if error.errno in (errno.EBADF, errno.ENOSPC):
+        return f"standard output: cannot write: {error.strerror}"
+    return error.strerror or str(error)
 
 
 def main() -> NoReturn:
     # Nothing here needs NumPy's own pool, whose idle threads spin on the cores that ggml wants.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Removes any draft.
+    survive_cut_files()
     status = run()
     try:
         sys.stdout.flush()
