@@ -114,8 +114,11 @@ def download(checkpoint, empty_cache, tmp_path, monkeypatch):
     def unreachable(*_):
         raise speechenc.ModelError("cannot download")
 
-    folder = shutil.copytree(checkpoint("wav2vec2-base"), tmp_path / ("1" * 40))
-    monkeypatch.setattr(hub, "local_snapshot", lambda *_: folder if folder.exists() else None)
+    folder, commit = tmp_path / "hub" / "models--org--repo", "1" * 40
+    shutil.copytree(checkpoint("wav2vec2-base"), folder / "snapshots" / commit)
+    (folder / "refs").mkdir()
+    (folder / "refs" / "main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder.parent))
     monkeypatch.setattr(hub, "download_checkpoint", unreachable)
     path = Path(speechenc.describe("org/repo").file)
     shutil.rmtree(folder)
