@@ -17,7 +17,7 @@ from tests.helpers import COMMAND, SAMPLE
 
 _KILLED_WHILE_WRITING = """
 import os, signal, sys, gguf, speechenc
-gguf.GGUFWriter.write_tensor_data = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+gguf.GGUFWriter.write_padding = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 speechenc.describe(sys.argv[1])
 """
 _FOREIGN = (
