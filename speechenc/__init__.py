@@ -1,7 +1,6 @@
 """Run speech models from GGUF files on ggml. Start with `load`."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from speechenc import errors
 from speechenc.errors import AudioError as AudioError
@@ -12,6 +11,7 @@ from speechenc.errors import SpeechencError as SpeechencError
 from speechenc.errors import UsageError as UsageError
 
 __version__ = "0.1.0"
+TYPE_CHECKING = False  # `typing` is slow to import, and Ctrl-C is not caught yet.
 
 _MODULES = {
     "api": ("Model", "load"),

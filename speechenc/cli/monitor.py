@@ -96,7 +96,7 @@ class Monitor(Observer):
     def _ended_by_interrupt(self, path: str) -> Iterator[None]:
         """Let the first Ctrl-C end a pipe and keep what it gave: a recorder has no other end."""
         usual = signal.getsignal(signal.SIGINT)
-        if not is_pipe(path) or usual is not signal.default_int_handler:
+        if not is_pipe(path) or not callable(usual):
             yield
             return
 

@@ -67,7 +67,8 @@ def _named(jobs: list[Job], folders: list[str]) -> list[Job]:
 
     A segment that starts later than its recording adds that time, in milliseconds.
     """
-    unnamed = ["stdin" if job.path == "-" else job.path for job in jobs if not job.id]
+    stdin = "stdin" if len(jobs) > 1 else "/stdin"  # Alone, it needs no working directory.
+    unnamed = [stdin if job.path == "-" else job.path for job in jobs if not job.id]
     absolute = [os.path.abspath(path) for path in unnamed]
     if not absolute:
         return jobs

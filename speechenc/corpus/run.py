@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -53,6 +54,7 @@ class CorpusRun(ExitStack):
         """Work through whatever the destination's record does not show as finished."""
         plan, request, weights = self._plan, self._plan.request, self._spec.model_digest()
         settings = settings_of(request.task, request.load, request.formatting)
+        self._spec = replace(self._spec, digests=tuple(weights.split("+")))
 
         def open_record(home: Path, sole: Path | None) -> Record:
             return self.enter_context(Record(home, request.model, weights, settings, sole))

@@ -30,6 +30,8 @@ class TaskSpec:
     """Whether the results go to one file."""
     base: str = ""
     """Where relative paths begin, for a process with another working directory."""
+    digests: tuple[str, ...] = ()
+    """The SHA-256 of each GGUF that the results will be recorded as coming from."""
 
     def portable(self) -> "TaskSpec":
         """The same, for another process."""

@@ -42,7 +42,7 @@ class DecoderFile:
     def load(self, engine: Engine) -> tuple[Any, Any, Parameters]:
         """Its config, its network and its weights, ready to run on the engine."""
         config, network, parameters = self.decoder.build(self.names, self.file)
-        engine.prepare(parameters.matrices, self.key)
+        engine.prepare(parameters.matrices, self.key, self.file.mapping)
         return config, network, parameters
 
     def transcriber(self, engine: Engine) -> Transcriber:

@@ -15,7 +15,7 @@ from speechenc import __version__
 from speechenc.errors import ModelError, UsageError
 from speechenc.files import cache_folder, cached, digest, fingerprint, replacing
 from speechenc.loading import hub
-from speechenc.loading.cache import remove_older_formats
+from speechenc.loading.cache import holds_weights, remove_older_formats
 from speechenc.loading.naming import (
     HubCheckpoint,
     HubFile,
@@ -24,8 +24,10 @@ from speechenc.loading.naming import (
     parse_name,
     unknown_type,
 )
+from speechenc.mapping import sources_unchanged
 from speechenc.models.registry import identify
 from speechenc.options import WEIGHT_TYPES, Name
+from speechenc.seals import is_intact
 from speechenc.store.model_file import FORMAT_VERSION, ModelFile
 from speechenc.store.readers import read_model
 
@@ -51,7 +53,7 @@ def _stem(source: Source, kind: str) -> str:
 
 def _key(stem: str, file: ModelFile) -> str:
     """The name of a file's repacked weights, whose order a release may change."""
-    return f"{stem}.{digest(__version__, fingerprint(file.path))}"
+    return f"{stem}.{digest(__version__, fingerprint(file.mapping or file.path))}"
 
 
 def _checkpoint_files(folder: Path) -> list[Path]:
@@ -131,7 +133,8 @@ def open_entry(source: Source, kind: str, write: Callable[[Path], None]) -> tupl
 def _entry(source: Source, kind: str) -> Path | None:
     """A source's GGUF in the cache, if any. It outlives the download that it was made from."""
     name = f"{_stem(source, kind)}.v{FORMAT_VERSION}.{_state(source) or '*'}.gguf"
-    return next(cache_folder().glob(f"models/{name}"), None)
+    found = cache_folder().glob(f"models/{name}")
+    return next((path for path in found if is_intact(path, holds_weights)), None)
 
 
 def open_gguf(source: Source, kind: str | None, stored: ModelFile | None) -> tuple[ModelFile, str]:
@@ -141,6 +144,8 @@ def open_gguf(source: Source, kind: str | None, stored: ModelFile | None) -> tup
     kind = kind or DEFAULT_TYPE
     if not (stored or isinstance(source, RandomWeights) or _entry(source, kind)):
         stored = _open(source)  # The state of a download is only known afterwards.
+    if isinstance(source, Path):
+        stored = None  # It is read again once its state has been taken, and watched meanwhile.
     return open_entry(source, kind, lambda draft: _write(source, stored, kind, draft))
 
 
@@ -156,7 +161,7 @@ def convert(model: Name, output: str | os.PathLike[str], type: str | None = None
         raise UsageError(f"{path}: the output's name must end in .gguf")
     if isinstance(source, Path) and path.exists() and path.samefile(source):
         raise UsageError(f"{path}: the output would overwrite the model; choose another name")
-    with replacing(path) as draft:
+    with replacing(path) as draft, sources_unchanged():
         draft.touch()  # An unwritable place is better found before a long download.
         _write(source, None, kind, draft)
     return path
