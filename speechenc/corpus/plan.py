@@ -104,7 +104,8 @@ def _named(jobs: list[Job], folders: list[str]) -> list[Job]:
 
     A segment that starts later than its recording adds that time, in milliseconds.
     """
-    unnamed = ["stdin" if job.path == "-" else job.path for job in jobs if not job.id]
+    stdin = "stdin" if len(jobs) > 1 else "/stdin"  # Alone, it needs no working directory.
+    unnamed = [stdin if job.path == "-" else job.path for job in jobs if not job.id]
     names = (os.path.splitext(path)[0] for path in _below_shared(unnamed, folders))
     return [job if job.id else replace(job, id=next(names) + _span(job)) for job in jobs]
 

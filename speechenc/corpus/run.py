@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -52,11 +53,14 @@ class CorpusRun(ExitStack):
     def _record(self) -> None:
         """Work through whatever the destination's record does not show as finished."""
         plan, request = self._plan, self._plan.request
+        weights, aligner = self._spec.model_digest(), self._spec.aligner_digest()
+        digests = *weights.split("+"), *filter(None, [aligner])
+        self._spec = replace(self._spec, digests=digests)
         record = partial(
             Record,
             model=request.model,
-            weights=self._spec.model_digest(),
-            aligner=self._spec.aligner_digest(),
+            weights=weights,
+            aligner=aligner,
             settings=settings_of(request.task, request.load, request.formatting),
         )
 
