@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.arrays import Floats, Seconds
+from speechenc.spacing import joined
 
 Layer = int | Literal["features", "encoder", "output", "ctc"]
 
@@ -127,7 +128,7 @@ class Transcript(Result):
 
     @property
     def text(self) -> str:
-        return " ".join(segment.text for segment in self.segments)
+        return joined(segment.text for segment in self.segments)
 
     @property
     def words(self) -> list[Word]:

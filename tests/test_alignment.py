@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speechenc.align import viterbi
-from speechenc.align.forced import align_words, read_transcript, segments_of, timed_segments
+from speechenc.align.forced import align_words, segments_of, timed_segments
+from speechenc.align.transcripts import read_transcript
 from speechenc.align.viterbi import Chain, best_path
 from speechenc.errors import AudioError
 from speechenc.pipeline.recognizer import greedy_text
@@ -190,8 +191,9 @@ def test_segments_end_at_sentences_and_pauses_and_before_they_grow_long():
     assert [(each.start, each.end) for each in endless] == [(0, 30), (30, 60), (60, 70)]
 
 
-def test_a_transcript_from_windows(tmp_path):
-    (tmp_path / "t.txt").write_bytes("\ufeffCafé au\r\nlait\r\n".encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_transcript_from_windows(tmp_path, encoding):
+    (tmp_path / "t.txt").write_bytes("\ufeffCafé au\r\nlait\r\n".encode(encoding))
     assert read_transcript(tmp_path / "t.txt").split() == ["Café", "au", "lait"]
 
 
@@ -201,8 +203,7 @@ def test_a_transcript_from_windows(tmp_path):
         (None, "cannot read"),
         (b" \n", "empty"),
         ("café".encode("cp1252"), "as UTF-8"),
-        ("yes".encode("utf-16"), "as UTF-8"),
-        ("yes".encode("utf-16-le"), "as UTF-8"),
+        (b"yes, or \0no", "as UTF-8"),
     ],
 )
 def test_an_unreadable_transcript_is_a_failed_input(tmp_path, content, cause):

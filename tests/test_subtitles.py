@@ -1,9 +1,10 @@
 """Subtitles, as two independent parsers read them."""
 
 import io
+import json
 import re
 import unicodedata
-from itertools import pairwise
+from itertools import accumulate, pairwise, product
 
 import pytest
 import srt
@@ -15,7 +16,8 @@ import speechenc
 from speechenc.errors import UsageError
 from speechenc.options import FormatOptions
 from speechenc.output.sink import Sink
-from speechenc.output.subtitles import write_srt, write_vtt
+from speechenc.output.subtitles.writers import write_srt, write_vtt
+from speechenc.output.text_formats import write_json, write_txt
 from speechenc.results import Segment, Transcript, Word
 from speechenc.text.boundaries import ends_sentence
 from speechenc.text.segments import segment_of
@@ -209,3 +211,52 @@ def test_any_transcript_keeps_its_text_and_the_limits(segments, width, count):
         assert 0 < end - start <= 7.001
         assert len(text) <= count
     assert all(before[1] <= after[0] for before, after in pairwise(cues))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "the chain has_lost several of_the_links of_the_clue that_we_had_followed with_our_dogs",
+        "am_Morgen fuhren wir mit_dem_Boot über_den_See und_zu_einer_Insel in_der_Mitte des_Tals",
+        "por_la_mañana salimos con_el_barco hacia_una_isla en_el_centro del_lago y_sus_playas",
+        "le_matin nous_sommes_partis avec_le_bateau vers_une_île au_milieu du_lac et_ses_plages",
+        "pela_manhã saímos com_o_barco para_uma_ilha no_centro do_lago e_das_suas_praias",
+        "la_mattina siamo partiti con_la_barca verso_una_baia nel_centro del_lago e_delle_isole",
+        "in_de_ochtend voeren wij met_de_boot naar_een_eiland in_het_midden van_het_meer",
+    ],
+    ids=lambda text: text[:12],
+)
+def test_no_line_ends_with_a_word_that_belongs_with_the_next(text):
+    """`_` binds two words. It holds where the model has ended a segment between them, too."""
+    words = said(text.replace("_", " ")).words
+    is_bound = [gap == "_" for gap in re.findall("[ _]", text)] + [False]
+    for width, cut in product((30, 36, 42), range(1, len(words))):
+        shown = lines([segment_of(words[:cut]), segment_of(words[cut:])], width, 2)
+        ends = accumulate(len(line.split()) for cue in shown for line in cue)
+        assert not any(is_bound[end - 1] for end in ends), shown
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "该项目于|2011|年|8|月完工,|但直到|三月",
+        "他说\uff1a“好。”|“你呢\uff1f”|OK",
+        "復興努力に|対する|リベラル派",
+        "使用 |iPhone |手机",
+        "于15 |20年",
+        "안녕하세요。 |반갑습니다 |여러분",
+        "สวัสดีครับ |ขอบคุณครับ",
+        "Well, |42 |- |да",
+    ],
+    ids=range(8),
+)
+def test_every_format_joins_segments_as_their_script_does(parts):
+    texts, expected = [each.strip() for each in parts.split("|")], parts.replace("|", "")
+    segments = [Segment(n / 10, (n + 1) / 10, text) for n, text in enumerate(texts)]
+    assert piece(*segments).text == expected
+    assert segment_of([Word(text, 0, 1, 1) for text in texts]).text == expected
+    assert lines(segments, 80, 1) == [[expected]]
+    for writer in (write_txt, write_json):
+        writer(sink := Sink(io.BytesIO(), "id", "path"), map(piece, segments))
+        text = sink.file.getvalue().decode()
+        assert (json.loads(text)["text"] if writer is write_json else text[:-1]) == expected

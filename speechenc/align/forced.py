@@ -1,10 +1,7 @@
 """Word times for a known transcript."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, groupby, islice
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +12,10 @@ from speechenc.align.word_times import overlapping, place_words
 from speechenc.arrays import Floats, Indices, Seconds
 from speechenc.errors import AudioError
 from speechenc.results import CtcTranscript, Segment, Word
+from speechenc.spacing import joined
 from speechenc.text.alphabet import Alphabet
 from speechenc.text.boundaries import ends_sentence, opens, words_of
-from speechenc.text.segments import must_part, segment_of
+from speechenc.text.segments import must_part, parts_of, segment_of
 
 LEAST_AGREEMENT = 0.35
 """Below this the text is not what is said."""
@@ -29,20 +27,6 @@ _LONGEST_UNSPOKEN = AHEAD * 3 // 4
 """States. What follows a longer passage might lie beyond the reach of the search."""
 _MOST_LOST = 30
 """Words heard during a last passage that is not what is said."""
-
-
-def read_transcript(path: str | os.PathLike[str]) -> str:
-    try:
-        text = Path(path).read_text("utf-8-sig")
-    except OSError as error:
-        raise AudioError(f"{path}: cannot read the transcript: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise AudioError(f"{path}: not UTF-8 text; save the transcript as UTF-8") from error
-    if "\0" in text:
-        raise AudioError(f"{path}: not plain text; save the transcript as UTF-8")
-    if not text.strip():
-        raise AudioError(f"{path}: the transcript is empty")
-    return text
 
 
 class _Recording:
@@ -96,18 +80,14 @@ def align_words(
 def timed_segments(pieces: Iterable[CtcTranscript], heard: Sequence[Segment]) -> Iterator[Segment]:
     """A decoder's text in new segments with word times, spaced as it was and in its languages."""
     runs = [
-        (language, " ".join(segment.text for segment in run))
+        (language, joined(segment.text for segment in run))
         for language, run in groupby(heard, lambda segment: segment.language)
     ]
     written = [words_of(text) for _, text in runs]
     words = iter(align_words(pieces, " ".join(chain(*written)), was_heard=True))
     for (language, text), own in zip(runs, written, strict=True):
-        stop = 0
-        for segment in segments_of(list(islice(words, len(own)))):
-            start = stop
-            for word in segment.words:
-                stop = text.index(word.word, stop) + len(word.word)
-            yield replace(segment, text=text[start:stop].strip(), language=language)
+        segments = segments_of(list(islice(words, len(own))))
+        yield from parts_of(text, [segment.words for segment in segments], language)
 
 
 def _fault(

@@ -52,15 +52,16 @@ def align(
         str, Argument(metavar="AUDIO", help="An audio or video file, or - for a pipe.")
     ],
     text_file: Annotated[
-        str | None, Argument(metavar="TEXT_FILE", help="What is said in it, as UTF-8 text.")
+        str | None, Argument(metavar="TEXT_FILE", help="What is said in it: text, SRT or WebVTT.")
     ] = None,
     **values: Any,
 ) -> int:
-    """Time every word of a known transcript.
+    """Time every word of a known transcript, or retime subtitles.
 
     speechenc align talk.mp3 talk.txt -o talk.srt
+    speechenc align talk.mp4 late.srt -o talk.srt
     """
-    from speechenc.align.forced import read_transcript
+    from speechenc.align.transcripts import read_transcript
 
     if text_file is None or Path(audio).is_dir():
         raise UsageError("align takes one recording and then its transcript")

@@ -66,7 +66,7 @@ class Monitor(Observer):
         if sys.stderr.isatty() and not self._options.quiet:
             self._bar = ProgressBar(inputs, self._is_on_screen) if in_turn else CorpusBar(inputs)
         if self._options.plot:
-            self._plot = Plot(models[0].name, models[0].network.encoder.alphabet)
+            self._plot = Plot(printable(models[0].name), models[0].network.encoder.alphabet)
 
     def following(self, job: Job, pieces: Iterator[Result]) -> Iterator[Result]:
         if isinstance(self._bar, ProgressBar):
@@ -129,7 +129,7 @@ class Monitor(Observer):
         if audio := self._audio:  # An image has none.
             speed = real_time(audio / elapsed)
             lines.append(f"{audio:.2f} s of audio at {speed}, not counting the load")
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 def _closing_line(summary: Summary) -> str:

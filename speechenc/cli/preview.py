@@ -57,7 +57,7 @@ def write_preview(sink: Sink, pieces: Iterator[Embeddings]) -> None:
         "values": " ".join(f"{value:.4f}" for value in values.ravel()[:6]) + " ...",
     }
     for label, text in rows.items():
-        table.add_row(label, Text(text))
+        table.add_row(label, Text(printable(text)))
     if len(shown) > 1:
         span = unit if is_picture else f"{first.times[0]:.0f}-{first.times[-1]:.0f} s"
         table.add_row(span, _heat_map(shown))

@@ -30,7 +30,7 @@ def print_facts(facts: dict[str, str]) -> None:
         break_on_hyphens=False,
     )
     for label, text in facts.items():
-        wrapper.initial_indent = label.ljust(indent)
+        wrapper.initial_indent = printable(label).ljust(indent)
         print(wrapper.fill(printable(text)))
 
 
@@ -41,7 +41,7 @@ def print_table(headers: list[str], rows: list[list[str]], right: int | None = N
     ]
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
@@ -65,7 +65,7 @@ def print_description(model: Description) -> None:
 def print_models(catalogue: list[CatalogueEntry], folder: Path, cached: list[CachedModel]) -> None:
     rows = [[e.name, e.family, _millions(e.parameters), " ".join(e.commands)] for e in catalogue]
     print_table(["name", "family", "encoder", "commands"], rows, right=2)
-    print(f"\nCache: {folder}" + ("" if cached else " (no models)"))
+    print(f"\nCache: {printable(folder)}" + ("" if cached else " (no models)"))
     if cached:
         print_table(
             ["name", "type", "size"], [[e.name, e.type, megabytes(e.size)] for e in cached], right=2

@@ -15,7 +15,7 @@ def writer_for(task: Task, format: str, options: FormatOptions) -> Writer:
 
         return write_embeddings if isinstance(task, Encode) else write_transcript
     if format in SUBTITLES:
-        from speechenc.output.subtitles import write_srt, write_vtt
+        from speechenc.output.subtitles.writers import write_srt, write_vtt
 
         return partial(write_srt if format == "srt" else write_vtt, options=options)
     if format in TEXT_FORMATS and not isinstance(task, Encode):

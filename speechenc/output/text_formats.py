@@ -7,7 +7,9 @@ from functools import partial
 
 from speechenc.output.sink import Sink, Writer, json_bytes, utf8
 from speechenc.output.spool import copy_whole, waiting_file
+from speechenc.pipeline.dialogue import Turn
 from speechenc.results import Transcript, TranscriptTally
+from speechenc.spacing import space_between
 
 
 def _one_field(text: str) -> str:
@@ -25,36 +27,48 @@ def _spans(piece: Transcript, words: bool) -> list[tuple[float, float, str]]:
     return [(segment.start, segment.end, segment.text) for segment in piece.segments]
 
 
+def _label(sink: Sink, piece: Transcript) -> str:
+    if isinstance(piece, Turn):
+        return f"{_one_field(sink.id)}.{piece.label}\t"
+    return f"{_one_field(sink.id)}\t" if sink.is_shared else ""
+
+
 def write_txt(sink: Sink, pieces: Iterator[Transcript], words: bool = False) -> None:
     """One line, or with `words` a line per word. In a shared file each begins with the id.
 
-    A terminal gets a line per segment, which leaves room for the progress bar.
+    A dialogue gets a line per turn, and a terminal one per segment, to leave room for the bar.
     """
-    label, has_begun = f"{_one_field(sink.id)}\t" if sink.is_shared else "", False
+    is_by_span = words or sink.file.isatty()
+    label, last = "", ""  # Of the line that is open.
     try:
         for piece in pieces:
             for start, end, text in _spans(piece, words):
-                if words:
-                    sink.file.write(utf8(f"{label}{start:.2f}\t{end:.2f}\t{text}\n"))
-                elif sink.file.isatty():
-                    sink.file.write(utf8(f"{label}{_one_field(text)}\n"))
-                else:
-                    sink.file.write(utf8((" " if has_begun else label) + _one_field(text)))
-                    has_begun = True
+                text, own = _one_field(text), _label(sink, piece)
+                if is_by_span:
+                    times = f"{start:.2f}\t{end:.2f}\t" * words
+                    sink.file.write(utf8(f"{own}{times}{text}\n"))
+                elif text:
+                    goes_on = last and own == label
+                    lead = space_between(last, text) if goes_on else "\n" * bool(last) + own
+                    sink.file.write(utf8(lead + text))
+                    label, last = own, text
             sink.file.flush()
-        if not words and not has_begun and not sink.file.isatty():
-            sink.file.write(utf8(f"{label}\n"))
+        if not is_by_span and not last and not isinstance(piece, Turn):
+            sink.file.write(utf8(f"{_label(sink, piece)}\n"))
     finally:
-        if has_begun:  # Also after an error, so that the next result starts its own line.
+        if last:  # Also after an error, so that the next result starts its own line.
             sink.file.write(b"\n")
 
 
 def write_tsv(sink: Sink, pieces: Iterator[Transcript], words: bool = False) -> None:
     """A row per segment or word. Times are whole milliseconds, as in openai/whisper."""
     for number, piece in enumerate(pieces):
-        sink.file.write(b"" if number else b"start\tend\ttext\n")
+        is_turn = isinstance(piece, Turn)
+        if not number:
+            sink.file.write(b"start\tend\ttext" + b"\tchannel" * is_turn + b"\n")
         for start, end, text in _spans(piece, words):
-            sink.file.write(utf8(f"{round(1000 * start)}\t{round(1000 * end)}\t{_cell(text)}\n"))
+            row = f"{round(1000 * start)}\t{round(1000 * end)}\t{_cell(text)}"
+            sink.file.write(utf8(row + f"\t{piece.channel}" * is_turn + "\n"))
         sink.file.flush()
 
 
@@ -69,13 +83,13 @@ def write_ctm(sink: Sink, pieces: Iterator[Transcript]) -> None:
 
 
 def write_json(sink: Sink, pieces: Iterator[Transcript]) -> None:
-    tally, count = TranscriptTally(pieces), 0
+    tally, count, last = TranscriptTally(pieces), 0, ""
     with waiting_file(sink.spool_folder) as text, waiting_file(sink.spool_folder) as segments:
         for piece in tally:
             for segment in piece.segments:
-                text.write(b" " * bool(count) + json_bytes(segment.text)[1:-1])
+                text.write(json_bytes(space_between(last, segment.text) + segment.text)[1:-1])
                 segments.write(b", " * bool(count) + json_bytes({"id": count, **asdict(segment)}))
-                count += 1
+                count, last = count + 1, segment.text or last
         whole = tally.whole()
         fields = sink.record(whole) | {"language": whole.language}
         sink.file.write(json_bytes(fields)[:-1] + b', "text": "')

@@ -1,13 +1,14 @@
 """Where written words, clauses and sentences end, also in scripts without spaces."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from unicodedata import category
 
-_UNSPACED = re.compile(
-    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese, Khmer
-    "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]"  # Han, kana
-)
+from speechenc.spacing import HAN_AND_KANA
+
+# The others are Thai, Lao, Tibetan, Burmese and Khmer.
+_UNSPACED = re.compile(f"[{HAN_AND_KANA}\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]")
 _STOPS = ".!?\u2026\u3002\uff01\uff1f\u061f\u06d4\u0964\u0965"
 _COMMAS = ",;:\u2013\u2014\u3001\uff0c\uff1b\uff1a\u060c\u061b"
 _NEVER_FIRST = "ぁぃぅぇぉっゃゅょゎァィゥェォッャュョヮー々・%\uff05ะาำๆ"
@@ -40,9 +41,21 @@ def words_of(text: str) -> list[str]:
     return "".join(spaced).split()
 
 
-def is_unspaced(text: str) -> bool:
-    """Whether all of it is in scripts that put no space between words."""
-    return all(map(_UNSPACED.match, text))
+def unbreakable(text: str) -> Iterator[str]:
+    """Words, or characters in a script without spaces, with the space before each."""
+    start = 0
+    for at in range(1, len(text)):
+        if text[at] == " ":  # Punctuation that stands alone, as in French, stays with its word.
+            is_lone = text[at + 2 : at + 3] in ("", " ", ".", ",") and closes(text[at + 1])
+            is_break = not is_lone and not (
+                opens(text[at - 1]) and at - start <= 2 and not text[start].isalnum()
+            )
+        else:
+            is_break = text[at - 1] != " " and may_part(text[at - 1], text[at])
+        if is_break:
+            yield text[start:at]
+            start = at
+    yield text[start:]
 
 
 def ends_sentence(word: str, following: str) -> bool:

@@ -11,7 +11,7 @@ from reference.chapters import CHAPTERS, chapters
 from reference.corpus import transcripts
 from speechenc.align.forced import align_words, segments_of
 from speechenc.errors import AudioError
-from speechenc.output.cues import cues
+from speechenc.output.subtitles.cues import cues
 
 SPOKEN = [text for path, text in sorted(transcripts().items()) if CHAPTERS[0] in path.name]
 TEXT = "\n".join(f"\u201c{text.capitalize()}!\u201d" for text in SPOKEN).replace("'", "\u2019")

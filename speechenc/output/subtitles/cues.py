@@ -1,4 +1,4 @@
-"""From timed text to subtitle cues: where each begins, how its lines break, how long it stays."""
+"""From timed text to subtitle cues: where each begins, and how its lines break."""
 
 import re
 import unicodedata
@@ -10,33 +10,24 @@ from math import inf
 
 import numpy as np
 
+from speechenc.output.subtitles.timing import LONGEST, SHORTEST, Cue, columns, on_screen
 from speechenc.results import Segment
+from speechenc.spacing import space_between
 from speechenc.text import boundaries
+from speechenc.text.phrases import Grammar, Role
 
-SHORTEST, LONGEST = 1.0, 7.0
-"""Seconds on screen. A cue is shorter only if the next one is due."""
 PAUSE = 1.0
 """Seconds of silence that no cue spans."""
-_READING_SPEED = 17
-"""Columns a second."""
 _SLOWEST_SPEECH = 4
 """Columns a second. A segment with no word times and fewer than this is mostly silence."""
-_BRIEFEST = 0.04
-"""Seconds: a frame of film."""
-_FLICKER = 0.3
-"""Seconds. A shorter gap between cues is closed."""
 _MOST_WAITING = 200
 """Units of an unfinished sentence."""
 _CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _PARTICLE = re.compile("[\u3041-\u309f][^\u3041-\u309f]")
 """The end of a Japanese phrase, which is where hiragana end."""
-
-
-@dataclass(frozen=True)
-class Cue:
-    start: float
-    end: float
-    lines: tuple[str, ...]
+_AFTER = {Role.DETERMINER: 9, Role.GENITIVE: 7, Role.LINK: 6, Role.HELPER: 4}
+_BEFORE = {Role.DETERMINER: 2.25, Role.GENITIVE: 2.5, Role.LINK: 1.75, Role.HELPER: 2.25}
+"""What a break costs beside such a word. Between two others it is 2.75."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +40,9 @@ class _Unit:
     end: float
     is_spaced: bool
     """Whether a space comes before it."""
+    opens_word: bool
     opens_segment: bool
-
-
-def columns(text: str) -> int:
-    """The width of text. Chinese, Japanese and Korean characters count twice."""
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
+    role: Role | None
 
 
 def _character_times(segment: Segment, text: str) -> list[tuple[float, float]]:
@@ -71,25 +59,6 @@ def _character_times(segment: Segment, text: str) -> list[tuple[float, float]]:
     return times
 
 
-def _unbreakable(text: str) -> Iterator[str]:
-    """Words, or characters in a script without spaces, with the space before each."""
-    start = 0
-    for at in range(1, len(text)):
-        if text[at] == " ":  # Punctuation that stands alone, as in French, stays with its word.
-            is_lone = text[at + 2 : at + 3] in ("", " ", ".", ",") and boundaries.closes(
-                text[at + 1]
-            )
-            is_break = not is_lone and not (
-                boundaries.opens(text[at - 1]) and at - start <= 2 and not text[start].isalnum()
-            )
-        else:
-            is_break = text[at - 1] != " " and boundaries.may_part(text[at - 1], text[at])
-        if is_break:
-            yield text[start:at]
-            start = at
-    yield text[start:]
-
-
 def _within(text: str, width: int) -> Iterator[str]:
     """The text in parts that fit a line."""
     while columns(text.lstrip()) > width and len(text.lstrip()) > 1:
@@ -104,33 +73,44 @@ def _within(text: str, width: int) -> Iterator[str]:
     yield text
 
 
-def _units(segments: Iterable[Segment], width: int) -> Iterator[_Unit]:
+def _units(segments: Iterable[Segment], width: int, grammar: Grammar) -> Iterator[_Unit]:
     last = ""
     for segment in segments:
         if not (text := _CONTROLS.sub(" ", segment.text).strip()):
             continue
+        grammar.read(text.split())
         times, at = _character_times(segment, text), 0
-        for part in (part for whole in _unbreakable(text) for part in _within(whole, width)):
+        word_starts = {0, *accumulate(len(word.word) for word in segment.words)}
+        for part in (
+            part for whole in boundaries.unbreakable(text) for part in _within(whole, width)
+        ):
             bare, stop = part.lstrip(), at + len(part.replace(" ", ""))
-            is_spaced = part != bare if at else not boundaries.is_unspaced(last + text[0])
-            yield _Unit(bare, columns(bare), times[at][0], times[stop - 1][1], is_spaced, not at)
+            is_spaced = part != bare if at else bool(space_between(last, text))
+            span, role = (times[at][0], times[stop - 1][1]), grammar.role(bare)
+            yield _Unit(bare, columns(bare), *span, is_spaced, at in word_starts, not at, role)
             at = stop
-        last = text[-1]
+        last = text
 
 
 def _break_cost(before: _Unit, after: _Unit) -> float:
+    pause = min(max(after.start - before.end - 0.1, 0) / 0.5, 1)
+    if before.role:  # A pause there is more often a hesitation than the end of a phrase.
+        return _AFTER[before.role] * (1 - pause / 2)
     if boundaries.ends_sentence(before.text, after.text):
         return -1
     if boundaries.ends_clause(before.text):
         cost = 0.5
+    elif before.text.endswith("."):  # A title or an initial.
+        cost = 6
     elif after.opens_segment:
         cost = 1.5
     elif not after.is_spaced:
-        cost = 2.5 if _PARTICLE.match(before.text[-1] + after.text[0]) else 5
-    else:  # Short words, such as articles and titles, tend to belong with the next.
-        cost = 3 if before.width <= 3 or before.text.endswith(".") else 2.5
-        cost -= 0.25 * (after.width <= 3 < before.width)
-    return cost * (1 - min(max(after.start - before.end - 0.1, 0) / 0.5, 1))
+        cost = 2.5 if _PARTICLE.match(before.text[-1] + after.text[0]) else 5 - after.opens_word
+    elif after.role:
+        cost = _BEFORE[after.role]
+    else:  # In any language, short words tend to belong with the next.
+        cost = 3.25 if before.width <= 3 else 2.75 - 0.25 * (after.width <= 3)
+    return cost * (1 - pause)
 
 
 def _text(units: Sequence[_Unit]) -> str:
@@ -203,22 +183,15 @@ def _groups(units: Iterable[_Unit], width: int, line_count: int) -> Iterator[lis
     yield from _divided(waiting, width, line_count)
 
 
+def spoken_cues(
+    segments: Iterable[Segment], width: int, line_count: int, grammar: Grammar
+) -> Iterator[Cue]:
+    """Cues in order, each from its first word to its last."""
+    for units in _groups(_units(segments, width, grammar), width, line_count):
+        lines = _lines(units, width)
+        yield Cue(units[0].start, units[-1].end, lines, columns(_text(units)))
+
+
 def cues(segments: Iterable[Segment], width: int, line_count: int) -> Iterator[Cue]:
     """Cues in order, never overlapping. Each comes once the start of the next is known."""
-    waiting: list[_Unit] = []
-    free_from = 0.0
-
-    def shown(due: float) -> Cue:
-        start = max(waiting[0].start, free_from)
-        reading = max(SHORTEST, columns(_text(waiting)) / _READING_SPEED)
-        end = max(waiting[-1].end, start + reading)
-        end = min(due if due - end < _FLICKER else end, start + LONGEST)
-        return Cue(start, max(end, start + _BRIEFEST), _lines(waiting, width))
-
-    for group in _groups(_units(segments, width), width, line_count):
-        if waiting:
-            yield (cue := shown(due=group[0].start))
-            free_from = cue.end
-        waiting = group
-    if waiting:
-        yield shown(due=inf)
+    return on_screen(spoken_cues(segments, width, line_count, Grammar()))
