@@ -89,6 +89,20 @@ def test_words_keep_their_case_and_punctuation():
     assert [round(word.probability) for word in words] == [1, 1, 1, 1, 0]
 
 
+def test_colour_codes_are_kept_but_not_read_out():
+    text = "\x1b[32mSmall boat\x1b[0m left"
+    words = align_words(heard("SMALL BOAT LEFT"), text)
+    assert [(each.word, round(each.probability)) for each in words] == [
+        (w, 1) for w in text.split()
+    ]
+
+
+def test_segments_of_a_decoder_keep_their_languages():
+    read = [Segment(0, 1, "so it is", language="en"), Segment(1, 2, "ja gut", language="de")]
+    timed = timed_segments(heard("SO IT IS JA GUT"), read)
+    assert [(each.text, each.language) for each in timed] == [("so it is", "en"), ("ja gut", "de")]
+
+
 def test_an_abbreviation_takes_its_whole_word():
     words = align_words(heard("WE ASKED DOCTOR SMITH ABOUT IT"), "We asked Dr. Smith about it")
     assert spans(words) == places("WE ASKED DOCTOR SMITH ABOUT IT")

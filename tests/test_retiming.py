@@ -189,7 +189,7 @@ def test_spoken_words(text, words):
 
 
 def test_an_arrow_or_a_time_in_plain_text_is_text():
-    text = "The small boat --> left the harbour\n10:30\nwhere to and why"
+    text = "The small boat --> left the harbour --> 9:30\n10:30\nwhere to and why"
     assert [word.word for word in result(text).words] == text.split()
 
 

@@ -8,6 +8,7 @@ import shutil
 import sys
 import threading
 import tty
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -36,7 +37,7 @@ def on_terminal(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.setenv("TERM", "xterm")
 
-    def call(function):
+    def call(function, encoding="utf-8"):
         ours, theirs = pty.openpty()
         tty.setraw(theirs)
         Path("terminal").unlink(missing_ok=True)
@@ -49,7 +50,7 @@ def on_terminal(cli, monkeypatch):
                     shown.extend(data)
 
         (reader := threading.Thread(target=read)).start()
-        with os.fdopen(theirs, "w", 1, "utf-8") as file, monkeypatch.context() as patch:
+        with os.fdopen(theirs, "w", 1, encoding) as file, monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", file)
             patch.setattr(sys, "stderr", file)
             function()
@@ -109,6 +110,12 @@ def test_the_caches_name_is_escaped(on_terminal, monkeypatch, line):
     assert r"a\x1b]0;x\x07" in on_terminal(lambda: run(line.split()))
 
 
+def test_another_librarys_warning_is_escaped(cli, small_gguf):
+    cli("info", small_gguf)
+    line = warnings.formatwarning("Glyph 27 (\x1b) missing", UserWarning, "chart.py", 1)
+    assert line == "warning: Glyph 27 (\\x1b) missing\n"
+
+
 def test_json_on_a_terminal_means_the_same_and_pipes_get_the_text_itself(hostile, on_terminal, cli):
     align = ["align", "plain.flac", "text.srt", "-q", "-m", "aligner", "-f"]
     record = json.loads(on_terminal(lambda: run([*align, "json"])))
@@ -136,6 +143,12 @@ def test_a_transcript_is_wrapped_beside_its_times_under_its_languages(on_termina
         " 1:05  该项目于八月完工、但是直到第二",
         "       年、三月才开始通车。",
     ]
+
+
+def test_what_a_terminal_cannot_encode_is_spelled_out(on_terminal):
+    pieces = iter([piece(Segment(0, 1, "café"))])
+    shown = on_terminal(lambda: write_screen(Sink(sys.stdout.buffer, "a", "a"), pieces), "ascii")
+    assert shown == " 0:00  caf\\xe9\n"
 
 
 def test_a_dialogue_names_its_channels(on_terminal):

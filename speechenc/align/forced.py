@@ -1,6 +1,8 @@
 """Word times for a known transcript."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, islice
 
 import numpy as np
@@ -27,6 +29,8 @@ _LONGEST_UNSPOKEN = AHEAD * 3 // 4
 """States. What follows a longer passage might lie beyond the reach of the search."""
 _MOST_LOST = 30
 """Words heard during a last passage that is not what is said."""
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[a-zA-Z]")
+"""In text that was copied from a terminal. Its digits would make a numeral of the word."""
 
 
 class _Recording:
@@ -55,7 +59,8 @@ def align_words(
     A word that is timed from its neighbours has probability 0. Text that is too long, or is not
     what is said, gets such times if a decoder has heard it. Else the error calls the audio `name`.
     """
-    written, stream, recording = text.split(), iter(pieces), _Recording()
+    given, stream, recording = text.split(), iter(pieces), _Recording()
+    written = [_COLOUR.sub("", word) or word[0] for word in given]
     if not was_heard and not any(map(spoken_length, written)):
         raise AudioError(f"{name}: its transcript has no words")
     first = next(stream)
@@ -74,7 +79,8 @@ def align_words(
     found = _found_words(written, spelling.owners[states], times, chances, recording.duration)
     start = float(times[0]) if len(times) else 0.0
     span = round(start, 3), round(start + recording.duration, 3)
-    return place_words(written, found, recording.heard, span)
+    words = place_words(written, found, recording.heard, span)
+    return [replace(word, word=own) for word, own in zip(words, given, strict=True)]
 
 
 def timed_segments(pieces: Iterable[CtcTranscript], heard: Sequence[Segment]) -> Iterator[Segment]:

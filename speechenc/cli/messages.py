@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 
 
 def printable(text: object) -> str:
@@ -35,8 +36,13 @@ class _Notes(logging.Handler):
         print(label + printable(record.getMessage()), file=sys.stderr)
 
 
+def _warning_line(message: Warning | str, *_: object, **__: object) -> str:
+    return f"warning: {printable(message)}\n"
+
+
 def show_notes(quiet: bool) -> None:
-    """Route the library's notes, and the hub's progress bars."""
+    """Route the library's notes, other libraries' warnings, and the hub's progress bars."""
+    vars(warnings)["formatwarning"] = _warning_line  # matplotlib's quote the text of a label.
     logger = logging.getLogger("speechenc")
     logger.handlers = [_Notes()]
     logger.setLevel(logging.ERROR if quiet else logging.INFO)

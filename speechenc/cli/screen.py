@@ -50,6 +50,7 @@ def write_screen(sink: Sink, pieces: Iterator[Transcript]) -> None:
                     console.print(indent + Text(f"[{name}]", "dim"))
                 languages[piece.channel] = language
             text = escaped(re.sub(r"[ \t\r\n]+", " ", segment.text))
+            text = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
             for line in wrapped(text, max(console.width - len(margin), 2)):
                 console.print(margin + line)
                 margin = indent

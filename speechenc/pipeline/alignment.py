@@ -6,17 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from speechenc.align.forced import align_words, segments_of, timed_segments
-from speechenc.align.retiming import retimed
 from speechenc.audio import SAMPLE_RATE
 from speechenc.options import AudioOptions
 from speechenc.pipeline.recognizer import CtcRecognizer
 from speechenc.pipeline.steps import Steps
 from speechenc.results import CtcTranscript, Tally, Transcript
-from speechenc.text.captions import parse_captions
 
 
 def aligned(pieces: Iterator[CtcTranscript], text: str, name: str) -> Iterator[Transcript]:
     """One piece, with the words of `text`, or with its cues if it is SRT or WebVTT."""
+    from speechenc.align.retiming import retimed  # Other commands start faster without these.
+    from speechenc.text.captions import parse_captions
+
     if captions := parse_captions(text, f"{name}: its transcript"):
         yield retimed(pieces, captions, name)
         return

@@ -107,8 +107,9 @@ def interleaved(channels: Sequence[Iterator[Transcript]]) -> Iterator[Turn]:
     # A last piece with no text accounts for the silence at the end.
     for channel, segment in chain(_turns(merged), [(0, None)]):
         first, heard = tallies[channel].first, min(tally.duration for tally in tallies)
-        span = first.span() | {"start": first.start + told, "duration": heard - told}
-        yield Turn(**span | {"channel": channel}, segments=(segment,) if segment else ())
+        span = first.span()
+        span.update(start=first.start + told, duration=heard - told, channel=channel)
+        yield Turn(**span, segments=(segment,) if segment else ())
         told = heard
 
 

@@ -6,9 +6,11 @@ from itertools import pairwise
 
 from speechenc.errors import AudioError
 
-_TIME = r"-?\d+(?: ?: ?\d+){1,2}(?:[,.:]\d+)?"
+_TIME = r"-?\d{1,4}(?: ?: ?\d{1,2}){1,2}(?:[,.:]\d+)?"
 _TIMING = re.compile(rf"\s*\[?({_TIME})\s*[-\u2013\u2014 ]+>\s*({_TIME})(\]|\s|$)(.*)")
-_BROKEN_TIMING = re.compile(r"\s*\[?\d*:\d.*-->|.*-->\s*\d+:\d|\s*\d+:\d+:\d+[,.]\d+\W*[\d:,.]*$")
+_BROKEN_TIMING = re.compile(
+    r"\s*\[?\d*:\d.*-->|\s*\S*\s*-->\s*\d+:\d|\s*\d+:\d+:\d+[,.]\d+\W*[\d:,.]*$"
+)
 _BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
 _LONGEST_TITLE = 5
 """Lines before an SRT file's first cue. More are text, which would be lost."""

@@ -14,7 +14,7 @@ from speechenc.output.subtitles.timing import LONGEST, SHORTEST, Cue, columns, o
 from speechenc.results import Segment
 from speechenc.spacing import space_between
 from speechenc.text import boundaries
-from speechenc.text.phrases import Grammar, Role
+from speechenc.text.function_words import Grammar, Role
 
 PAUSE = 1.0
 """Seconds of silence that no cue spans."""
@@ -151,7 +151,7 @@ def _divided(units: list[_Unit], width: int, line_count: int) -> list[list[_Unit
             due = units[stop].start if stop < len(units) else unit.end + SHORTEST / 2
             hurry = max(0, 1 - (due - first.start) / SHORTEST)
             room = max(0, 1 - (edges[stop] - edges[start]) / (width * line_count))
-            cost = 1 + 2 * breaks[start] + 8 * hurry + 2 * room**2
+            cost = 1 + 2 * breaks[start] + 16 * hurry + 2 * room**2
             if lines > 1:  # The best of the places where its last line could begin.
                 earliest = bisect_left(edges, edges[stop] - width - unit.is_spaced)
                 cost += 1.5 * min(breaks[max(earliest, start + 1) : line_start + 1], default=0)

@@ -16,8 +16,8 @@ from speechenc.output.subtitles.timing import Cue, columns, on_screen
 from speechenc.pipeline.dialogue import LONGEST_PHRASE, Turn
 from speechenc.results import Segment, Transcript
 from speechenc.text.captions import Caption
+from speechenc.text.function_words import Grammar
 from speechenc.text.markup import as_text, converted, plain, spoken_words
-from speechenc.text.phrases import Grammar
 
 _WORD_TIME = re.compile(r"<\d+:[\d:.]+>")
 _SRT_TOP, _VTT_TOP = (
