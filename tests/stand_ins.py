@@ -84,6 +84,7 @@ def write_inputs(folder):
     entries = [json.dumps({"audio_filepath": path, "text": _TEXT}) for path in clips.values()]
     texts = {
         "talk.txt": [_TEXT],
+        "late.srt": ["1", "00:00:05,000 --> 00:00:06,000", _TEXT],
         "train.jsonl": entries,
         "dev.jsonl": entries,
         "data/train/wav.scp": [f"{name} {path}" for name, path in clips.items()],

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
@@ -16,7 +16,7 @@ from speechenc.bench.report_tables import Table, as_markdown, summary, tables
 from speechenc.bench.sweep import Configuration
 from speechenc.cli.messages import printable
 from speechenc.cli.tables import print_facts, print_table
-from speechenc.output.destination import check_files, format_of, whole_file
+from speechenc.output.destination import Destination, check_files, format_of, whole_file
 from speechenc.output.plot import check_can_plot
 
 _WRITERS: dict[str, Callable[[Report], str]] = {
@@ -99,7 +99,8 @@ def _print_report(report: Report) -> None:
             headers = [Column(h, justify="left" if h in table.labels else "right") for h in columns]
             drawn = RichTable(*headers, box=None, pad_edge=False)
             for cells in zip(*columns.values(), strict=True):
-                drawn.add_row(*cells, style="red" if {"WRONG", "FAILED"} & {*cells} else None)
+                style = "red" if {"WRONG", "FAILED"} & {*cells} else None
+                drawn.add_row(*map(printable, cells), style=style)
             console.print(drawn)
         for line in table.notes:
             console.print(printable(line), style="yellow", soft_wrap=True)
@@ -126,7 +127,7 @@ class Output:
         if self._format == "table" or (self._file and not quiet):
             _print_report(report)
         if self._format in _WRITERS and not self.streams:
-            with whole_file(self._file) if self._file else nullcontext(sys.stdout.buffer) as file:
+            with Destination(self._format, self._file).open() as file:
                 file.write(_WRITERS[self._format](report).encode(errors="replace"))
         if self._plot and not all(row.error for row in report.rows):
             with whole_file(self._plot) as file:

@@ -84,7 +84,8 @@ _FLAGS = {
     "timing": _output("--timing", "Show the time that each stage took."),
     "quiet": _output("-q --quiet", "Show no progress, notes or warnings."),
     "channel": _audio(
-        "--channel N|mix|each", "One, counted from 0; their mix; or a result for each."
+        "--channel N|mix|each",
+        "One, counted from 0; their mix; or each, as a dialogue or a result apiece.",
     ),
     "offset": _audio("--offset SECONDS", "Start here. Times stay those of the whole recording."),
     "duration": _audio("--duration SECONDS", "Take only this much."),

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument
 
 from speechenc.cli.flags import MODEL_HELP, AsJson, Quiet, model_names, own
-from speechenc.cli.messages import show_notes
+from speechenc.cli.messages import printable, show_notes
 from speechenc.options import WEIGHT_TYPES, WeightType
 
 ModelArgument = Annotated[
@@ -50,7 +50,7 @@ def models(
         print(
             json.dumps({"freed": freed})
             if as_json
-            else f"freed {megabytes(freed)} in {cache_folder()}"
+            else f"freed {megabytes(freed)} in {printable(cache_folder())}"
         )
     elif as_json:
         cached = [

@@ -8,6 +8,7 @@ from speechenc.api import Model
 from speechenc.cli.flags import ProcessOptions
 from speechenc.cli.messages import show_notes
 from speechenc.cli.monitor import Monitor
+from speechenc.corpus.calls import run_job
 from speechenc.corpus.plan import Plan, plan_run
 from speechenc.errors import UsageError
 from speechenc.options import Encode, Request, Task, field_names, options_from
@@ -31,6 +32,10 @@ def run_command(task: type[Task], values: dict[str, Any], also_reads: Sequence[s
         from speechenc.cli.preview import write_preview
 
         plan = replace(plan, write=write_preview)
+    elif plan.destination.is_on_screen and not ("format" in values or values.get("words")):
+        from speechenc.cli.screen import write_screen
+
+        plan = replace(plan, write=write_screen)
     with monitor.showing(plan):
         if plan.is_corpus or plan.is_recorded:
             from speechenc.corpus.run import CorpusRun
@@ -44,7 +49,7 @@ def run_command(task: type[Task], values: dict[str, Any], also_reads: Sequence[s
 def _run_one(plan: Plan, monitor: Monitor) -> None:
     request, [job] = plan.request, plan.jobs
     with Model(request.model, request.load) as model:
-        pieces = model.run(job.path, job.narrow(request.task))
+        pieces = run_job(model, job.path, job, request.task)
         monitor.began(1, [model], in_turn=True)
         with model.stopwatch.stage("output"):
             save_result(
@@ -57,7 +62,7 @@ def _check_display(plan: Plan, process: ProcessOptions) -> None:
         raise UsageError(f"{plan.destination.format} is binary; give -o, or redirect the output")
     if process.plot:
         check_can_plot(process.plot)
-        if len(plan.jobs) != 1 or plan.request.run.scheduler:
+        if len(plan.jobs) != 1 or plan.jobs[0].voices or plan.request.run.scheduler:
             raise UsageError("--plot draws one result; give one input and one channel")
         if is_image(plan.jobs[0].path):
             raise UsageError(f"{plan.jobs[0].path}: --plot draws audio, not an image")

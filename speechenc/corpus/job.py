@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from speechenc.audio.pipes import is_pipe
 from speechenc.options import Task
 from speechenc.results import Result, Transcript, layers_of
+from speechenc.spacing import joined
 
 Stamp = tuple[int, int]
 """A file's size, and when it was last changed."""
@@ -32,6 +33,8 @@ class Job:
     """What is said in it."""
     refusal: str | None = None
     """Why it fails without being opened."""
+    voices: int = 0
+    """How many channels are read as one dialogue."""
 
     @property
     def is_live(self) -> bool:
@@ -62,4 +65,4 @@ class Outcome:
         if (times := getattr(piece, "times", None)) is not None:
             self.frames = (self.frames or 0) + len(times)
         if isinstance(piece, Transcript):
-            self.text = f"{self.text or ''} {piece.text}".strip()
+            self.text = joined([self.text or "", piece.text])

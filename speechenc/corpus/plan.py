@@ -10,6 +10,7 @@ from pathlib import Path
 
 from speechenc.audio.blocks import name_of
 from speechenc.audio.speech import count_channels
+from speechenc.corpus.calls import as_dialogues
 from speechenc.corpus.job import Job
 from speechenc.errors import AudioError, UsageError
 from speechenc.extras import require_extra
@@ -130,7 +131,7 @@ def plan_run(request: Request) -> Plan:
         index, count = options.shard
         jobs = jobs[index::count]
     if options.each_channel:
-        jobs = [part for job in jobs for part in _by_channel(job, task)]
+        jobs = as_dialogues(request, [part for job in jobs for part in _by_channel(job, task)])
         _check_distinct(jobs)
     is_corpus = bool(folders or options.manifest or options.shard) or len(jobs) > 1
     destination = choose_destination(request, is_corpus)

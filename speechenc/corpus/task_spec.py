@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from speechenc.api import Model
+from speechenc.corpus.calls import run_job
 from speechenc.corpus.job import Job, Outcome, stamp_of
 from speechenc.errors import AudioError
 from speechenc.files import content_digest
@@ -73,7 +74,7 @@ class TaskSpec:
         outcome = Outcome(job.refusal, None if job.is_live else stamp_of(path))
 
         def counted() -> Any:
-            pieces = model.run(path, job.narrow(self.task))
+            pieces = run_job(model, path, job, self.task)
             for piece in following(job, pieces) if following else pieces:
                 outcome.add(piece)
                 yield replace(piece, model=piece.model.replace(model_path, self.model))

@@ -12,6 +12,7 @@ from typing import IO
 from speechenc.errors import OutputError, UsageError
 from speechenc.files import replacing
 from speechenc.options import Name, Request
+from speechenc.output.terminal import guarded
 
 CONTAINERS = ("parquet", "ark")
 """Formats that are put together once all results are there."""
@@ -39,7 +40,7 @@ class Destination:
         return target(self.file).parent if self.file and not is_stream(self.file) else None
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
-        return whole_file(self.file) if self.file else nullcontext(sys.stdout.buffer)
+        return whole_file(self.file) if self.file else nullcontext(guarded(sys.stdout.buffer))
 
 
 def choose_destination(request: Request, is_corpus: bool) -> Destination:
@@ -125,7 +126,7 @@ def target(path: Path) -> Path:
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
     if is_stream(path):
         with writing(path), path.open("wb") as file:
-            yield file
+            yield guarded(file)
         return
     with replacing(target(path) if os.path.islink(path) else path) as draft:  # noqa: PTH114
         draft.parent.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,9 @@ _GROUP_BYTES, _GROUP_ROWS = 2**24, 4096
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _SPAN = {"start": _NUMBER, "end": _NUMBER}
 _WORD = pa.struct({"word": _TEXT, **_SPAN, "probability": _NUMBER})
-_SEGMENT = pa.struct({"id": pa.int32(), **_SPAN, "text": _TEXT, "words": pa.list_(_WORD)})
+_SEGMENT = pa.struct(
+    {"id": pa.int32(), **_SPAN, "text": _TEXT, "words": pa.list_(_WORD), "language": _TEXT}
+)
 _FIELDS = {
     **dict.fromkeys(("id", "path", "model"), _TEXT),
     **{"start": _NUMBER, "duration": _NUMBER, "channel": pa.int32(), "window": _NUMBER},
@@ -56,6 +58,13 @@ def _write_stream(rows: Iterable[Any], file: IO[bytes]) -> None:
             stream.write_batch(row)
 
 
+def _read_stream(file: IO[bytes]) -> Iterator[Any]:
+    """A part's rows. Segments that 0.1.0 stored get a null `language`."""
+    for row in pa.ipc.open_stream(file):
+        is_old = "segments" in row.schema.names and row["segments"].type.value_type != _SEGMENT
+        yield _row(row.to_pylist()[0], _TRANSCRIPT) if is_old else row
+
+
 def write_embeddings(sink: Sink, pieces: Iterator[Embeddings]) -> None:
     def row(piece: Embeddings) -> Any:
         layers = [str(layer) for layer in piece.layers]
@@ -76,7 +85,7 @@ def _groups(parts: Sequence[Path]) -> Iterator[list[Any]]:
     rows, size = [], 0
     for part in parts:
         with part.open("rb") as file:
-            for row in pa.ipc.open_stream(file):
+            for row in _read_stream(file):
                 rows.append(row)
                 size += row.get_total_buffer_size()
                 if size >= _GROUP_BYTES or len(rows) >= _GROUP_ROWS:
@@ -88,7 +97,7 @@ def _groups(parts: Sequence[Path]) -> Iterator[list[Any]]:
 
 def join_parts(parts: Sequence[Path], path: Path) -> None:
     with parts[0].open("rb") as first, path.open("wb") as file:
-        schema = pa.ipc.open_stream(first).schema
+        schema = next(_read_stream(first)).schema
         with pq.ParquetWriter(file, schema, use_dictionary=["model"]) as writer:
             for rows in _groups(parts):
                 # A part that was read back calls its lists' items by Parquet's name for them.

@@ -118,4 +118,4 @@ def _without_pauses(segment: Segment, pauses: Sequence[tuple[float, float]]) -> 
             if start < ends < word.end and (begins <= start + 0.15 or ends - begins >= 0.2):
                 start = ends
         words.append(replace(word, start=start))
-    return Segment(words[0].start, words[-1].end, segment.text, tuple(words))
+    return replace(segment, start=words[0].start, end=words[-1].end, words=tuple(words))
