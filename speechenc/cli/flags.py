@@ -91,7 +91,8 @@ _FLAGS = {
         show_default="the one in --language, or else the file's default",
     ),
     "channel": _audio(
-        "--channel N|mix|each", "One, counted from 0; their mix; or a result for each."
+        "--channel N|mix|each",
+        "One, counted from 0; their mix; or each, as a dialogue or a result apiece.",
     ),
     "offset": _audio("--offset SECONDS", "Start here. Times stay those of the whole recording."),
     "duration": _audio("--duration SECONDS", "Take only this much."),

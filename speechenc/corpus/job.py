@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from speechenc.audio.pipes import is_pipe
 from speechenc.options import Task
 from speechenc.results import Result, Transcript, layers_of
+from speechenc.spacing import joined
 
 Stamp = tuple[int, int]
 """A file's size, and when it was last changed."""
@@ -35,6 +36,8 @@ class Job:
     recording: str | None = None
     side: str | None = None
     """What CTM calls the recording that a segment is cut from, and its channel."""
+    voices: int = 0
+    """How many channels are read as one dialogue."""
 
     @property
     def is_live(self) -> bool:
@@ -68,4 +71,4 @@ class Outcome:
         if (times := getattr(piece, "times", None)) is not None:
             self.frames = (self.frames or 0) + len(times)
         if isinstance(piece, Transcript):
-            self.text = f"{self.text or ''} {piece.text}".strip()
+            self.text = joined([self.text or "", piece.text])

@@ -14,7 +14,13 @@ from speechenc.results import CtcTranscript, Tally, Transcript
 
 
 def aligned(pieces: Iterator[CtcTranscript], text: str, name: str) -> Iterator[Transcript]:
-    """One piece, with the words of `text`."""
+    """One piece, with the words of `text`, or with its cues if it is SRT or WebVTT."""
+    from speechenc.align.retiming import retimed  # Other commands start faster without these.
+    from speechenc.text.captions import parse_captions
+
+    if captions := parse_captions(text, f"{name}: its transcript"):
+        yield retimed(pieces, captions, name)
+        return
     tally = Tally(pieces)
     segments = tuple(segments_of(align_words(tally, text, name=name)))
     yield Transcript(**tally.whole().span(), segments=segments)
