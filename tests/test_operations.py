@@ -125,7 +125,8 @@ def test_convolution(kernels, kind, width, kernel, stride, padding, groups):
 
     tolerance = TOLERANCE[kind] * (1.5 if kind == "q8_0" else 1)  # Reordered taps are requantised.
     forward = lambda x: ops.convolve(x, matrix, stride, padding)  # noqa: E731
-    check(kernels, forward, reference, clips_of(width), [matrix], tolerance)
+    for lengths in (LENGTHS, (9, 9, 9)):
+        check(kernels, forward, reference, clips_of(width, lengths), [matrix], tolerance)
 
 
 @every_kernel_set
@@ -161,6 +162,7 @@ def test_depthwise_convolution(kernels, width):
     [
         (ops.gelu, gelu),
         (ops.relu, lambda x: np.maximum(x, 0)),
+        (ops.sigmoid, sigmoid),
         (ops.silu, lambda x: x * sigmoid(x)),
         (ops.tanh, np.tanh),
         (ops.glu, lambda x: x[:, :19] * sigmoid(x[:, 19:])),
@@ -236,7 +238,7 @@ def test_lookup_and_join(kernels):
     check(kernels, forward, reference, [noise(5, 19)])
 
 
-def attend(queries, keys, values, size, table=None, origin=0):
+def attend(queries, keys, values, size, table=None, origin=0, bias=0):
     queries, keys, values = (x.reshape(len(x), -1, size) for x in (queries, keys, values))
     keys, values = (x.repeat(queries.shape[1] // x.shape[1], 1) for x in (keys, values))
     scores = np.einsum("ihd,jhd->hij", queries, keys)
@@ -244,7 +246,8 @@ def attend(queries, keys, values, size, table=None, origin=0):
         distances = np.arange(len(keys)) - np.arange(len(queries))[:, None]
         found = table.reshape(len(table), -1, size)[np.clip(distances + origin, 0, len(table) - 1)]
         scores += np.einsum("ihd,ijhd->hij", 2 * queries, found)
-    return np.einsum("hij,jhd->ihd", softmax(scores / size**0.5), values).reshape(len(queries), -1)
+    weights = softmax(scores / size**0.5 + bias)
+    return np.einsum("hij,jhd->ihd", weights, values).reshape(len(queries), -1)
 
 
 @every_kernel_set
@@ -273,6 +276,26 @@ def test_attention(kernels, kind, size, key_heads, table):
         return attend(*np.split(x, np.cumsum(widths[:2]), 1), size, distances, origin)
 
     clips = clips_of(sum(widths), (300, 1, 128, 128, 49))
+    check(kernels, forward, reference, clips, [matrix_of(8, 32, kind=kind)], TOLERANCE[kind])
+
+
+@every_kernel_set
+@pytest.mark.parametrize(
+    ("kind", "distances", "origin"), [("f32", 41, 9), ("f32", 1, 0), ("q8_0", 701, 350)]
+)
+def test_attention_with_a_gated_bias(kernels, kind, distances, origin):
+    table = noise(3, distances)
+
+    def forward(x):
+        *parts, gates = x.split(48, 48, 48, 3)
+        return ops.attention(*parts, 16, ops.GatedBias(gates, table, origin), coarse=True)
+
+    def reference(x):
+        *parts, gates = np.split(x, [48, 96, 144], 1)
+        columns = np.clip(np.arange(len(x)) - np.arange(len(x))[:, None] + origin, 0, distances - 1)
+        return attend(*parts, 16, bias=gates.T[:, :, None] * table[:, columns])
+
+    clips = clips_of(147, (300, 1, 70, 70))
     check(kernels, forward, reference, clips, [matrix_of(8, 32, kind=kind)], TOLERANCE[kind])
 
 
@@ -391,6 +414,9 @@ def test_large_activations_do_not_overflow_16_bit_products(kernels):
         lambda x: ops.convolve_2d(x, matrix_of(4, 8, 3, 3), 0, 1, 1),
         lambda x: ops.lookup(x, np.zeros(0, np.int32), (0,)),
         lambda x: ops.rms_norm(x, Norm(noise(8), None, 1e-5), groups=0),
+        lambda x: ops.attention(x, x, x, 4, ops.GatedBias(x, noise(2, 3), 1)),
+        lambda x: ops.lstm(x, replace(matrix_of(8, 2), bias=None), x.split(4, 4)[0]),
+        lambda x: ops.lstm(x, replace(matrix_of(12, 3), bias=None), ops.constant(noise(1, 6))),
         lambda x: x.reshaped(0),
         lambda x: x.split(4, 5)[0],
     ],

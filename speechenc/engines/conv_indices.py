@@ -33,6 +33,10 @@ def sliding(
     segments: Segments, kernel: int, stride: int, padding: tuple[int, int]
 ) -> tuple[Indices, Segments]:
     """The `[output rows, kernel]` table of a window sliding over each segment, and its segments."""
+    if len(segments) > 1 and len(set(segments)) == 1:  # There may be thousands.
+        one, firsts = _taps(0, segments[0], kernel, stride, padding), np.arange(len(segments))
+        moved = np.where(one == PADDING, PADDING, one + segments[0] * firsts[:, None, None])
+        return moved.astype(np.int32).reshape(-1, kernel), (len(one),) * len(segments)
     tables = [
         _taps(first, length, kernel, stride, padding)
         for first, length in zip(accumulate(segments, initial=0), segments, strict=False)

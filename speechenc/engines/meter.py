@@ -47,7 +47,9 @@ def _multiplications(x: Tensor) -> int:
             return x.rows * x.width * matrix.inputs * matrix.taps
         case steps.WeightedSum(_, weights):
             return x.rows * weights.size
-        case steps.Attend(origin=origin):
+        case steps.Recur(matrix):
+            return (x.rows - len(x.segments)) * matrix.outputs * matrix.inputs
+        case steps.Attend(origin=origin, bias=bias):
             pairs = sum(q * k for q, k in zip(x.segments, x.sources[1].segments, strict=True))
-            return pairs * x.width * (2 if origin is None else 3)
+            return pairs * x.width * (3 if origin is not None and bias is None else 2)
     return 0

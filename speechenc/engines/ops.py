@@ -4,7 +4,7 @@ Each checks its shapes and raises `ShapeError`, because a failed ggml assertion 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from speechenc.engines.tensor import Activation, Rotary, Segments, ShapeError, T
 from speechenc.engines.weights import Matrix, Norm, Table
 
 WIDEST_HEAD = 128
+WIDEST_LSTM = 4096  # A kernel keeps its gates on the stack.
 
 
 def constant(values: Floats) -> Tensor:
@@ -99,12 +100,33 @@ def convolve_depthwise(x: Tensor, weights: Floats, padding: tuple[int, int]) -> 
     return Tensor(steps.WeightedSum(table, weights), (x,), segments, x.width)
 
 
+def lstm(gates: Tensor, recurrent: Matrix, state: Tensor) -> Tensor:
+    """The state after each row, `[output, cell]`, from one `state` row before each segment.
+
+    `gates` is the inputs' share of the input, forget, cell and output gates, with all biases.
+    """
+    size = recurrent.inputs
+    fits = (gates.width, recurrent.outputs, state.width) == (4 * size, 4 * size, 2 * size)
+    if not fits or size > WIDEST_LSTM or state.rows != len(gates.segments):
+        raise ShapeError(f"{gates.width} gates and their state do not fit an LSTM of {size}")
+    if recurrent.bias is not None:
+        raise ValueError("an LSTM's biases belong to its gates")
+    # The first step of all segments is one product, so streams share a sweep of the weights.
+    output, cell = state.split(size, size)
+    sources = (gates, linear(output, recurrent), cell)
+    return Tensor(steps.Recur(recurrent), sources, gates.segments, 2 * size)
+
+
 def gelu(x: Tensor) -> Tensor:
     return x.then(steps.Activate(Activation.GELU))
 
 
 def relu(x: Tensor) -> Tensor:
     return x.then(steps.Activate(Activation.RELU))
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return x.then(steps.Activate(Activation.SIGMOID))
 
 
 def silu(x: Tensor) -> Tensor:
@@ -118,7 +140,7 @@ def tanh(x: Tensor) -> Tensor:
 def glu(x: Tensor) -> Tensor:
     """The first half of the columns times the sigmoid of the second."""
     value, gate = x.split(x.width // 2, x.width // 2)
-    return value * gate.then(steps.Activate(Activation.SIGMOID))
+    return value * sigmoid(gate)
 
 
 def swiglu(x: Tensor) -> Tensor:
@@ -172,6 +194,18 @@ class Relative:
     origin: int
 
 
+@dataclass(frozen=True)
+class GatedBias:
+    """`gates[i, head] * table[head, j - i + origin]` adds to the scaled score of `i` for `j`.
+
+    The index is clipped to the columns of `table`.
+    """
+
+    gates: Tensor
+    table: Floats
+    origin: int
+
+
 def _check_heads(queries: Tensor, key_width: int, head_size: int) -> None:
     are_whole = divides(head_size, key_width) and divides(key_width, queries.width)
     if head_size > WIDEST_HEAD or not are_whole:
@@ -183,7 +217,7 @@ def attention(
     keys: Tensor,
     values: Tensor,
     head_size: int,
-    relative: Relative | None = None,
+    relative: Relative | GatedBias | None = None,
     *,
     causal: bool = False,
     coarse: bool = False,
@@ -204,6 +238,11 @@ def attention(
     step = steps.Attend(head_size, scale or head_size**-0.5, origin, causal, coarse)
     if relative is None:
         return queries.then(step, keys, values)
+    if isinstance(relative, GatedBias):
+        gates, heads = relative.gates, queries.width // head_size
+        if (gates.segments, gates.width, len(relative.table)) != (queries.segments, heads, heads):
+            raise ShapeError(f"a bias does not fit {heads} heads")
+        return queries.then(replace(step, bias=relative.table), keys, values, gates)
     if (relative.queries.segments, relative.queries.width) != (queries.segments, queries.width):
         raise ShapeError("relative queries differ in shape from the queries")
     if relative.keys.width not in (head_size, queries.width):

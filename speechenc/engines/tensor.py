@@ -156,13 +156,28 @@ class Rotate(Step):
 
 @dataclass
 class Attend(Step):
-    """Attention of queries, keys and values. An `origin` adds relative keys and their queries."""
+    """Attention of queries, keys and values.
+
+    An `origin` adds two sources, relative keys and their queries, or with a `bias` one, its gates.
+    """
 
     head_size: int
     scale: float
     origin: int | None = None
     causal: bool = False
     coarse: bool = False
+    bias: Floats | None = None
+
+
+@dataclass
+class Recur(Step):
+    """An LSTM along each segment. Each row of the result is its output and then its cell.
+
+    The sources are each row's share of the gates and, for each segment, the first state's share
+    and the first cell. `matrix` makes the share of every later state.
+    """
+
+    matrix: Matrix
 
 
 @dataclass

@@ -64,6 +64,15 @@ class RelativeKeys(NamedTuple):
     origin: Value
 
 
+class Bias(NamedTuple):
+    gates: Pointer
+    table: Pointer
+    """One row per head, with its first and last value repeated `KEYS` times beyond its ends."""
+    last: Value
+    """The last column that a block of keys may begin at."""
+    origin: Value
+
+
 def pack_keys(
     code: Code,
     *,
@@ -181,6 +190,16 @@ class _Task:
                 target = self.scores.row(row) + key
                 target.store(target.load(lanes) + found)
 
+    def add_bias(self, bias: Bias, gates: Pointer, table: Pointer, distance: Value) -> None:
+        """Add gated biases. `distance` is from the first query to the block's first key."""
+        code, lanes = self.code, self.code.lanes
+        for row in code.range(0, self.count):
+            gate = gates.row(row).load() * LOG2_E
+            source = table + (distance + bias.origin - row).max(0).min(bias.last)
+            for key in range(0, KEYS, lanes):
+                target = self.scores.row(row) + key
+                target.store((source + key).load(lanes).fma(gate, target.load(lanes)))
+
     def mask(self, keys: Value, diagonal: Value | None) -> None:
         """Mask the block past its keys and, if causal, past `diagonal` for the first query."""
         code, lanes = self.code, self.code.lanes
@@ -241,7 +260,7 @@ def attend(
     out: Pointer,
     queries: Pointer,
     packed: Pointer,
-    relative: RelativeKeys | None,
+    relative: RelativeKeys | Bias | None,
     ranges: Pointer,
     count: Value,
     heads: Value,
@@ -262,15 +281,18 @@ def attend(
         ours = task.pack(queries.row(first) + column, scale)
         for row in code.range(first, first + rows):
             (out.row(row) + column).prefetch(head.size)
-        if relative is not None:
+        if isinstance(relative, RelativeKeys):
             for_distances = task.pack(relative.queries.row(first) + column, scale)
         for key in code.range(0, position + rows if causal else keys, KEYS):
             length = (keys - key).min(KEYS)
             panels = packed.row(index // group_size) + (block + key // KEYS) * head.block_bytes
             task.multiply(head.keys, ours, panels, length, task.scores)
-            if relative is not None:
+            if isinstance(relative, RelativeKeys):
                 table = relative.packed.row(index)
                 task.add_relative(relative, for_distances, table, key - position, length)
+            elif isinstance(relative, Bias):
+                gates = relative.gates.row(first) + index
+                task.add_bias(relative, gates, relative.table.row(index), key - position)
             task.mask(length, position - key if causal else None)
             task.softmax()
             task.multiply(

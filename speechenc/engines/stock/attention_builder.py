@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from speechenc.arrays import Indices
 from speechenc.engines import conv_indices
 from speechenc.engines import tensor as steps
 from speechenc.engines.kv_cache import CacheIndex, KVCache
@@ -81,23 +82,40 @@ class AttentionBuilder:
                 continue
             scores = shaping.product(keys, queries)
             if step.origin is not None:
-                queries = shaping.heads(sources[4], firsts[0], lengths[0], count, size)
-                relative = self._relative_scores(queries, sources[3], lengths[1], step.origin)
+                if step.bias is None:
+                    queries = shaping.heads(sources[4], firsts[0], lengths[0], count, size)
+                    relative = self._relative_scores(queries, sources[3], lengths[1], step.origin)
+                else:
+                    gates = shaping.heads(sources[3], firsts[0], lengths[0], count, 1)
+                    relative = self._gated_bias(step, gates, lengths[1])
                 scores = self._make(ggml.ggml_add, scores, relative)
             results.append(self._weighted_values(scores, mask, step.scale, values, tensor.width))
         return shaping.concatenate(results, axis=1)
 
     def _relative_scores(self, queries: Node, table: Node, keys: int, origin: int) -> Node:
-        """`[count, heads, queries, keys]` scores: a skewed view of a product with all distances."""
-        size, length, heads, count = queries[0].ne
-        distances = np.arange(1 - length, keys, dtype=np.int32)
-        rows = np.clip(distances + origin, 0, table[0].ne[1] - 1)
+        """`[count, heads, queries, keys]` scores, from a product with all distances."""
+        size, length, _, count = queries[0].ne
+        rows = _table_entries(length, keys, origin, table[0].ne[1])
         table = self._shaping.heads(
             self._shaping.lookup(table, rows[:, None]), 0, len(rows), 1, size
         )
         if count > 1:  # Vulkan's products do not broadcast over the last axis.
             table = self._make(ggml.ggml_repeat_4d, table, *table[0].ne[:3], count)
-        scores = self._shaping.product(table, queries)
+        return self._skewed(self._shaping.product(table, queries), keys)
+
+    def _gated_bias(self, step: steps.Attend, gates: Node, keys: int) -> Node:
+        """`[count, heads, queries, keys]` biases, divided by the scale that softmax applies."""
+        bias, (_, length, heads, count) = step.bias, gates[0].ne
+        assert bias is not None and step.origin is not None
+        columns = _table_entries(length, keys, step.origin, bias.shape[1])
+        key = ("bias", id(bias), length, keys, step.origin, step.scale)
+        table = self._leaf(key, lambda: bias[:, None, columns] / step.scale, varies=False)
+        table = self._make(ggml.ggml_repeat_4d, table, len(columns), length, heads, count)
+        return self._make(ggml.ggml_mul, self._skewed(table, keys), gates)
+
+    def _skewed(self, scores: Node, keys: int) -> Node:
+        """Each query's scores for all distances, as its scores for the keys."""
+        _, length, heads, count = scores[0].ne
         row, head, segment = scores[0].nb[1:]
         shape, strides = (keys, length, heads, count), (row - FLOAT, head, segment)
         start = (length - 1) * FLOAT
@@ -130,6 +148,11 @@ class AttentionBuilder:
             return flash_attention(self._shaping, queries, keys, values, mask, step.scale)
         scores = self._shaping.product(keys, queries)
         return self._weighted_values(scores, mask, step.scale, values, tensor.width)
+
+
+def _table_entries(queries: int, keys: int, origin: int, entries: int) -> Indices:
+    """The entry of a table for each distance, from the last query's to the first key onwards."""
+    return np.clip(np.arange(1 - queries, keys, dtype=np.int32) + origin, 0, entries - 1)
 
 
 def _full_mask(queries: int, keys: int, is_flash: bool) -> NDArray[Any]:

@@ -8,6 +8,7 @@ from speechenc.arrays import Floats, Indices
 from speechenc.engines import tensor as steps
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.stock.attention_builder import AttentionBuilder
+from speechenc.engines.stock.lstm import recur
 from speechenc.engines.stock.resident import ResidentWeights
 from speechenc.engines.stock.shaping import Shaping, runs
 from speechenc.engines.tensor import Activation, Tensor, ancestry
@@ -77,6 +78,8 @@ class GraphBuilder:
                 return self._normalise_segments(x, tensor, step)
             case steps.Softmax():
                 return make(ggml.ggml_soft_max, x)
+            case steps.Recur(matrix):
+                return recur(shaping, tensor.segments, *self._weights.matrix(matrix), *sources)
             case steps.Rotate() as step:
                 return self._attention.rotate(step, tensor, x)
             case steps.Attend() as step:

@@ -27,6 +27,7 @@ class AttentionBuilder:
     ) -> None:
         self._launcher, self._precision, self._pools = launcher, precision, pools
         self._rotations: dict[tuple[object, ...], Floats] = {}
+        self._biases: dict[int, Floats] = {}
 
     def rotate(self, step: steps.Rotate, x: Tensor) -> Rows:
         key = (step.rotary, step.index, x.segments)
@@ -76,20 +77,31 @@ class AttentionBuilder:
             head=head,
         )
 
+    def _relative(
+        self, step: steps.Attend, head: attention.Head, *sources: Tensor
+    ) -> attention.RelativeKeys | attention.Bias | None:
+        floats, margin = self._launcher.floats, attention.KEYS
+        if step.origin is None:
+            return None
+        if step.bias is not None:
+            if id(step.bias) not in self._biases:  # All blocks share one table.
+                self._biases[id(step.bias)] = np.pad(step.bias, ((0, 0), (margin, margin)), "edge")
+            padded = np.ascontiguousarray(self._biases[id(step.bias)], np.float32)
+            last = padded.shape[1] - margin
+            return attention.Bias._make((floats(*sources), padded, last, step.origin + margin))
+        table, queries = sources
+        packed = self._pack_keys(head, (table.rows,), table, None)
+        packed = replace(packed, stride=0) if table.width == head.size else packed
+        return attention.RelativeKeys._make((floats(queries), packed, table.rows, step.origin))
+
     def attend(
         self, step: steps.Attend, queries: Tensor, keys: Tensor, values: Tensor, *others: Tensor
     ) -> Rows:
-        launcher, relative = self._launcher, None
+        launcher = self._launcher
         needs_16_bits = self._precision is Precision.BITS_8 and not step.coarse
         precision = Precision.BITS_16 if needs_16_bits else self._precision
         head = attention.head_for(launcher.isa, precision, step.head_size)
-        if step.origin is not None:
-            table, its_queries = others
-            packed = self._pack_keys(head, (table.rows,), table, None)
-            packed = replace(packed, stride=0) if table.width == head.size else packed
-            relative = attention.RelativeKeys._make(
-                (launcher.floats(its_queries), packed, table.rows, step.origin)
-            )
+        relative = self._relative(step, head, *others)
         ranges = _query_ranges(queries.segments, keys.segments)
         return launcher.launch(
             attention.attend,

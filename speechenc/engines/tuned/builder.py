@@ -9,7 +9,7 @@ import numpy as np
 
 from speechenc.arrays import Bytes, Indices
 from speechenc.engines import tensor as steps
-from speechenc.engines.kernels import levels, product, rowwise
+from speechenc.engines.kernels import levels, lstm, product, rowwise
 from speechenc.engines.kernels.compiler import Rows
 from speechenc.engines.kernels.epilogue import PostOp, Target
 from speechenc.engines.kernels.layout import Layout, divide_up
@@ -68,6 +68,8 @@ class GraphBuilder:
                 return self._attention.cache_write(step, *sources)
             case steps.CachedAttention() as step:
                 return self._attention.cached_attention(step, *sources)
+            case steps.Recur(matrix):
+                return self._recur(tensor, self._panels[matrix], *sources)
             case steps.Regroup():
                 return launcher.made[x]
             case steps.Input():
@@ -119,6 +121,22 @@ class GraphBuilder:
         if launcher.pending(x).arguments.get("groups", 1) > 1:
             launcher.floats(x)  # Its own groups need not end where blocks do.
         return launcher.finish(launcher.pending(x), x.segments, x.width, layout)
+
+    def _recur(self, tensor: Tensor, panels: Panels, *sources: Tensor) -> Rows:
+        gates, first_shares, first_cells = map(self._launcher.floats, sources)
+        return self._launcher.launch(
+            lstm.recur,
+            tensor.rows,
+            tensor.width * FLOAT,
+            gates=gates,
+            first_shares=first_shares,
+            first_cells=first_cells,
+            weights=panels.data,
+            bounds=np.cumsum([0, *tensor.segments], dtype=np.int32),
+            segments=len(tensor.segments),
+            units=range(tensor.width // 2),
+            layout=panels.layout,
+        )
 
     def _embed_levels(self, x: Tensor, step: steps.EmbedLevels) -> Rows:
         launch, strips, count = self._launcher.launch, step.table.strips, len(step.edges)
