@@ -20,7 +20,8 @@ def recur(
         return shaping.copied(ggml.ggml_view_2d, x, width, count, apart * stride, first * stride)
 
     for (first, segment), (length, _), count in runs(segments, (1,) * len(segments)):
-        share, cell, states = rows(shares, segment, count), rows(cells, segment, count), []
+        share, cell = rows(shares, segment, count), rows(cells, segment, count)
+        states: list[Node] = []
         for row in range(first, first + length):
             sums = make(ggml.ggml_add, rows(gates, row, count, length), share)
             admit, keep, candidate, emit = (
