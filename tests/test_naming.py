@@ -6,6 +6,8 @@ import pytest
 
 from speechenc import ModelError
 from speechenc.loading.naming import HubCheckpoint, HubFile, RandomWeights, parse_name
+from speechenc.models.family import Published
+from speechenc.models.registry import CATALOGUE
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +39,11 @@ def folder(tmp_path, monkeypatch):
 )
 def test_names(name, source, kind):
     assert parse_name(name) == (source, kind)
+
+
+def test_a_catalogue_entry_may_be_one_file(monkeypatch):
+    monkeypatch.setitem(CATALOGUE, "tiny", (None, Published("org/repo/ggml-tiny.bin", None)))
+    assert parse_name("tiny:f32") == (HubFile("org/repo", "ggml-tiny.bin"), "f32")
 
 
 def test_the_home_folder(tmp_path):

@@ -39,19 +39,25 @@ def _exists(text: str) -> bool:
     return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (pathlib's would raise)
 
 
+def _on_hub(text: str) -> HubCheckpoint | HubFile | None:
+    match = _ON_HUB.fullmatch(text)
+    # What ends like a file is a mistyped path.
+    if not match or match["repository"].lower().endswith(_FILE_SUFFIXES):
+        return None
+    repository, file = match["repository"], match["file"]
+    return HubFile(repository, file) if file else HubCheckpoint(repository)
+
+
 def _source(text: str) -> Source:
     if _exists(text):
         return Path(text).expanduser()
     name = text.lower().removeprefix(_RANDOM)
-    if name in CATALOGUE:
-        is_random = text.lower().startswith(_RANDOM)
-        return RandomWeights(name) if is_random else HubCheckpoint(CATALOGUE[name][1].repository)
-    match = _ON_HUB.fullmatch(text)
-    # What begins with a folder that is here, or ends like a file, is a mistyped path.
-    if match and not _exists(text.partition("/")[0]):
-        repository, file = match["repository"], match["file"]
-        if not repository.lower().endswith(_FILE_SUFFIXES):
-            return HubFile(repository, file) if file else HubCheckpoint(repository)
+    if name in CATALOGUE and text.lower().startswith(_RANDOM):
+        return RandomWeights(name)
+    place = CATALOGUE[name][1].repository if name in CATALOGUE else text
+    # What begins with a folder that is here is a mistyped path.
+    if (source := _on_hub(place)) and not _exists(text.partition("/")[0]):
+        return source
     raise ModelError(f"{text}: {_suggestion(text, name)}")
 
 

@@ -1,5 +1,8 @@
 """Greedy CTC decoding: from frames of log-probabilities to timed words."""
 
+import re
+from unicodedata import category
+
 import numpy as np
 
 from speechenc.arrays import Floats, Seconds
@@ -17,7 +20,9 @@ class GreedyDecoder:
     """Takes frames in pieces. Where they are cut makes no difference to the words."""
 
     def __init__(self, alphabet: Alphabet, frame_seconds: float) -> None:
-        self._spellings = [alphabet.spelling(n) for n in range(len(alphabet.symbols))]
+        spellings = map(alphabet.spelling, range(len(alphabet.symbols)))
+        self._parts = [re.split(r"\s", spelling) for spelling in spellings]
+        self._has_pieces = alphabet.has_pieces
         self._frame_seconds = frame_seconds
         self._previous = alphabet.blank
         self._letters = ""
@@ -30,14 +35,22 @@ class GreedyDecoder:
         for number, chance, time in zip(
             best.tolist(), chances.tolist(), times.tolist(), strict=True
         ):
-            spelling = self._spellings[number]
-            if spelling.isspace():
-                words += self.finish()
-            elif spelling:
-                self._letters += spelling if number != self._previous else ""
-                self._frames.append((time, chance))
+            parts = self._parts[number]
+            if number == self._previous:
+                self._note_frame(parts[-1], time, chance)
+                continue
+            for place, part in enumerate(parts):
+                words += self.finish() if place else []
+                self._letters += part
+                self._note_frame(part, time, chance)
             self._previous = number
         return words
+
+    def _note_frame(self, text: str, time: float, chance: float) -> None:
+        # A model of pieces may emit a word's punctuation anywhere in the pause after it.
+        is_mark = self._has_pieces and all(category(each)[0] == "P" for each in text)
+        if text and not (is_mark and self._frames):
+            self._frames.append((time, chance))
 
     def finish(self) -> list[Word]:
         """The word in progress, if any."""
