@@ -14,7 +14,7 @@ from speechenc.align.forced import align_words, read_transcript, segments_of, ti
 from speechenc.align.viterbi import Chain, best_path
 from speechenc.errors import AudioError
 from speechenc.pipeline.recognizer import greedy_text
-from speechenc.results import Embeddings, Progress, Word
+from speechenc.results import Embeddings, Progress, Segment, Word
 from speechenc.text.alphabet import Alphabet
 
 ALPHABET = Alphabet(("<pad>", "|", "'", *ascii_uppercase), 0)
@@ -175,7 +175,7 @@ def test_a_decoders_words_are_all_there_in_order_and_within_the_audio(speech, wr
     ],
 )
 def test_a_decoders_text_is_timed_in_any_script(speech, text, words, segments):
-    timed = list(timed_segments(heard(speech), text))
+    timed = list(timed_segments(heard(speech), [Segment(0, 1, text)]))
     found = [word for segment in timed for word in segment.words]
     assert [word.word for word in found] == list(words)
     assert spans(found) == [places(speech)[number] for number in words.values()]
