@@ -13,6 +13,7 @@ from speechenc.engines.tensor import Input, Tensor
 from speechenc.errors import UsageError
 from speechenc.loading.naming import RandomWeights, parse_name
 from speechenc.loading.open import open_network
+from speechenc.models.detector import Detector
 from speechenc.models.family import Encoder
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import CATALOGUE
@@ -53,6 +54,8 @@ class CatalogueEntry:
 
 
 def _commands(encoder: Encoder, has_decoder: bool) -> list[str]:
+    if isinstance(encoder, Detector):
+        return ["encode", "vad"]
     if encoder.alphabet:
         return ["encode", "ctc", "transcribe", "align"]
     return ["encode", "transcribe"] if has_decoder else ["encode"]

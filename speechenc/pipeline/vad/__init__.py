@@ -1,0 +1,1 @@
+"""Voice activity: from samples to probabilities, to regions, to what a decoder is given."""
