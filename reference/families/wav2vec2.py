@@ -52,7 +52,7 @@ def save_tokenizer(folder, symbols, **settings):
     Wav2Vec2CTCTokenizer(vocabulary, **settings).save_pretrained(folder)
 
 
-def _save(model_type, folder, symbols=None, tokenizer=None, standardise=True, **settings):
+def save_small(model_type, folder, symbols=None, tokenizer=None, standardise=True, **settings):
     config = AutoConfig.for_model(
         model_type,
         hidden_size=64,
@@ -72,13 +72,13 @@ def _save(model_type, folder, symbols=None, tokenizer=None, standardise=True, **
 
 SMALL = {
     "wav2vec2-base": partial(
-        _save,
+        save_small,
         "wav2vec2",
         symbols=["<pad>", "<s>", "</s>", "<unk>", *"|ABCDE"],
         num_conv_pos_embeddings=16,
     ),
     "wav2vec2-large": partial(
-        _save,
+        save_small,
         "wav2vec2",
         symbols=[*"aé|ß", "[UNK]", "[PAD]"],
         tokenizer={"pad_token": "[PAD]", "unk_token": "[UNK]"},
@@ -88,6 +88,10 @@ SMALL = {
         conv_bias=True,
     ),
     "hubert": partial(
-        _save, "hubert", standardise=False, num_conv_pos_embeddings=16, feat_proj_layer_norm=False
+        save_small,
+        "hubert",
+        standardise=False,
+        num_conv_pos_embeddings=16,
+        feat_proj_layer_norm=False,
     ),
 }

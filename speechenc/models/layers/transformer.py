@@ -12,6 +12,8 @@ from speechenc.results import Layer
 Transform = Callable[[Tensor], Tensor]
 Positions = Callable[[Tensor], tuple[Tensor, ops.Relative]]
 """Maps queries to those that score content, and the scores of relative positions."""
+Bias = Callable[[Tensor], ops.GatedBias]
+"""Maps the input of an attention layer to a bias on its scores, in place of `Positions`."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,14 @@ def cut(segments: Segments, length: int) -> Segments:
 
 class SelfAttention:
     def __init__(
-        self, shape: BlockShape, parameters: Parameters, positions: Positions | None = None
+        self,
+        shape: BlockShape,
+        parameters: Parameters,
+        positions: Positions | None = None,
+        bias: Bias | None = None,
     ) -> None:
         self.shape, self.head_size, self.positions = shape, shape.head_size, positions
+        self.bias = bias
         width, biased = shape.width, set(shape.attention_biases.split())
         is_joined = shape.may_join_kv and parameters.has("kv.weight")
         sizes = {"q": width, "kv": 2 * width} if is_joined else dict.fromkeys("qkv", width)
@@ -54,7 +61,7 @@ class SelfAttention:
         self.out = parameters.linear("out", width, width, "out" in biased)
 
     def __call__(self, x: Tensor, cache: LayerCache | None = None) -> Tensor:
-        joined, window, relative = ops.linear(x, self.qkv), self.shape.attention_window, None
+        joined, window = ops.linear(x, self.qkv), self.shape.attention_window
         if window:
             joined = joined.regrouped(cut(x.segments, window))
         queries, keys, values = joined.split(x.width, x.width, x.width)
@@ -63,6 +70,7 @@ class SelfAttention:
             queries, keys = ops.rope(queries, rotary, index), ops.rope(keys, rotary, index)
         if cache:
             return ops.linear(cache.attend(queries, keys, values), self.out)
+        relative: ops.Relative | ops.GatedBias | None = self.bias(x) if self.bias else None
         if self.positions:
             queries, relative = self.positions(queries)
         # Within windows attention is cheap, so nothing would be gained by rounding it.
@@ -88,9 +96,9 @@ class FeedForward:
 
 
 class TransformerBlock:
-    def __init__(self, shape: BlockShape, parameters: Parameters) -> None:
+    def __init__(self, shape: BlockShape, parameters: Parameters, bias: Bias | None = None) -> None:
         self.norm_first = shape.norm_first
-        self.attention = SelfAttention(shape, parameters / "attn")
+        self.attention = SelfAttention(shape, parameters / "attn", bias=bias)
         self.feed_forward = FeedForward(
             shape.width, shape.hidden, shape.activation, parameters / "ffn"
         )

@@ -1,4 +1,6 @@
-"""The names of wav2vec 2.0 and HuBERT in our own files and in checkpoints."""
+"""The names of wav2vec 2.0, HuBERT and WavLM in our own files and in checkpoints."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -104,3 +106,35 @@ CHECKPOINT = Dialect(
 
 
 DIALECTS = (SPEECHENC, CRISPASR, CHECKPOINT)
+
+WAVLM_DIALECTS = (
+    replace(
+        SPEECHENC,
+        marks={ARCHITECTURE: "speechenc_wavlm"},
+        encoder=Names(
+            {
+                **SPEECHENC.encoder.keys,
+                "buckets": "stt.wavlm.rel_bias.n_buckets",
+                "farthest": "stt.wavlm.rel_bias.max_distance",
+            }
+        ),
+    ),
+    replace(
+        CHECKPOINT,
+        marks={"model_type": "wavlm"},
+        encoder=Names(
+            {
+                **CHECKPOINT.encoder.keys,
+                "buckets": "num_buckets",
+                "farthest": "max_bucket_distance",
+            },
+            {
+                **CHECKPOINT.encoder.tensors,
+                "attn.rel_bias": "attention.rel_attn_embed",
+                "attn.gate": "attention.gru_rel_pos_linear",
+                "attn.gate_gain": "attention.gru_rel_pos_const",
+            },
+            prefixes=("wavlm.", ""),
+        ),
+    ),
+)

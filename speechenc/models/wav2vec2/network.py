@@ -80,9 +80,12 @@ class Wav2Vec2(Encoder):
         )
         self.norm = encoder.norm("outer_norm", width, epsilon)
         shape = BlockShape(width, config.heads, config.hidden, epsilon, config.norm_first)
-        self.blocks = [TransformerBlock(shape, encoder / "blocks" / n) for n in range(self.depth)]
+        self.blocks = self._blocks(shape, encoder / "blocks")
         self.alphabet = config.alphabet()
         self.head = parameters.linear("ctc", len(config.symbols), width) if self.alphabet else None
+
+    def _blocks(self, shape: BlockShape, parameters: Parameters) -> list[TransformerBlock]:
+        return [TransformerBlock(shape, parameters / n) for n in range(self.depth)]
 
     def grid(self, layer: Layer) -> Grid:
         return Grid(1 if layer == "features" else self.windowing.alignment)
