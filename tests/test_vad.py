@@ -113,6 +113,17 @@ def test_a_manifest_reads_its_segments_back(cli, detector, small_gguf):
     ]
 
 
+def test_regions_of_a_segment_and_a_channel_belong_to_its_recording(cli, detector):
+    write("a.wav", recording(80), recording(*TWO_REGIONS))
+    Path("wav.scp").write_text("call a.wav\n")
+    Path("segments").write_text("late call 1.28 2.56 1\n")
+    found = cli("vad", "--manifest", "wav.scp", "-m", detector).text
+    assert found == "late-00001890-00002430 call 1.890 2.430 1\n"
+    Path("segments").write_text(found)
+    record = json.loads(cli("vad", "--manifest", "wav.scp", "-m", detector, "-f", "jsonl").text)
+    assert (record["start"], record["duration"], record["channel"]) == (1.89, 0.54, 1)
+
+
 def test_a_corpus_resumes_only_with_the_same_settings(cli, detector):
     for name in "ab":
         write(f"in/{name}.wav", recording(*TWO_REGIONS))

@@ -21,12 +21,14 @@ def _tsv(sink: Sink, channel: int | None, start: int, end: int) -> str:
 
 
 def _recording(sink: Sink, channel: int | None) -> str:
-    return _key(sink.id if channel is None else sink.id.removesuffix(f".ch{channel}"))
+    """What the times count from: a segment's whole recording, with all of its channels."""
+    return _key(sink.recording or sink.id.removesuffix(f".ch{channel}"))
 
 
 def _rttm(sink: Sink, channel: int | None, start: int, end: int) -> str:
     source, times = _recording(sink, channel), f"{start / 1000:.3f} {(end - start) / 1000:.3f}"
-    return f"SPEAKER {source} {(channel or 0) + 1} {times} <NA> <NA> speech <NA> <NA>"
+    side = sink.side or (channel or 0) + 1
+    return f"SPEAKER {source} {side} {times} <NA> <NA> speech <NA> <NA>"
 
 
 def _segment(sink: Sink, channel: int | None, start: int, end: int) -> str:
