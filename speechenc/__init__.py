@@ -20,7 +20,10 @@ _MODULES = {
     "corpus.summary": ("Summary",),
     "loading.description": ("describe",),
     "loading.sources": ("convert",),
-    "results": ("CtcTranscript", "Embeddings", "Segment", "Transcript", "Word"),
+    "results": (
+        *("CtcTranscript", "Embeddings", "Segment", "Transcript", "Word"),
+        *("Region", "VoiceActivity"),
+    ),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
@@ -34,8 +37,10 @@ if TYPE_CHECKING:
     from speechenc.loading.sources import convert as convert
     from speechenc.results import CtcTranscript as CtcTranscript
     from speechenc.results import Embeddings as Embeddings
+    from speechenc.results import Region as Region
     from speechenc.results import Segment as Segment
     from speechenc.results import Transcript as Transcript
+    from speechenc.results import VoiceActivity as VoiceActivity
     from speechenc.results import Word as Word
 else:
 

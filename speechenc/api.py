@@ -14,6 +14,7 @@ from speechenc.engines.engine import Engine
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.loading.description import cannot_serve
 from speechenc.loading.open import open_network
+from speechenc.models.detector import Detector
 from speechenc.options import (
     DEFAULT_MODEL,
     Align,
@@ -24,6 +25,7 @@ from speechenc.options import (
     Name,
     Task,
     Transcribe,
+    Vad,
     options_from,
 )
 from speechenc.pipeline.alignment import aligned, with_word_times
@@ -33,7 +35,8 @@ from speechenc.pipeline.recognizer import CtcRecognizer, Recognizer, warn_if_emp
 from speechenc.pipeline.steps import watched
 from speechenc.pipeline.stopwatch import Stopwatch
 from speechenc.pipeline.transcription import ChunkRecognizer
-from speechenc.results import CtcTranscript, Embeddings, Result, Transcript
+from speechenc.pipeline.vad.detection import Detection
+from speechenc.results import CtcTranscript, Embeddings, Result, Transcript, VoiceActivity
 from speechenc.store.model_file import RANDOM_KEY
 
 _DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
@@ -83,7 +86,7 @@ class Model:
         if RANDOM_KEY in self.network.file.metadata and not self.name.lower().startswith("random:"):
             self.name = f"random:{self.name}"
         self.frames = FramePipeline(self.name, self.network, self.engine, self.stopwatch)
-        self._aligners: dict[str, Model] = {}
+        self._helpers: dict[str, Model] = {}
 
     @_keywords(Encode)
     def encode(self, audio: Audio, task: Encode) -> Embeddings:
@@ -117,13 +120,32 @@ class Model:
         """Times for every word of a known transcript, written as people write it."""
         return Transcript.join(self._align(audio, task))
 
+    @_keywords(Vad)
+    def vad(self, audio: Audio, task: Vad) -> VoiceActivity:
+        """Where speech is, and its probability in each frame."""
+        return VoiceActivity.join(self._vad(audio, task))
+
+    @_keywords(Vad)
+    def vad_stream(self, audio: Audio, task: Vad) -> Iterator[VoiceActivity]:
+        return self._vad(audio, task)
+
     def run(self, audio: Audio, task: Task) -> Iterator[Result]:
         """The pieces of any task's result."""
         if isinstance(task, Encode):
             return embeddings(self.frames, audio, task)
+        if isinstance(task, Vad):
+            return self._vad(audio, task)
         if isinstance(task, Transcribe):
             return self._transcribe(audio, task)
         return self._align(audio, task) if isinstance(task, Align) else self._ctc(audio, task)
+
+    def _vad(self, audio: Audio, task: Vad) -> Iterator[VoiceActivity]:
+        return watched(self._detection().regions(audio, task), task)
+
+    def _detection(self) -> Detection:
+        if not isinstance(detector := self.network.encoder, Detector):
+            raise cannot_serve(self.name, "vad", "it is not a voice activity detector")
+        return Detection(self.frames, detector)
 
     def _ctc(self, audio: Audio, task: Task) -> Iterator[CtcTranscript]:
         steps = self._ctc_head("ctc").recognize(audio, task)
@@ -136,6 +158,10 @@ class Model:
     def _transcribe(self, audio: Audio, task: Transcribe) -> Iterator[Transcript]:
         recognizer = self.recognizer
         decoding = recognizer.validate(options_from(vars(task), DecodeOptions), task.aligner)
+        if task.vad:
+            # It needs a small part of one core, and more threads would spin beside the decoder's.
+            detector = self._helper(task.vad, LoadOptions(device="cpu", threads=1))
+            recognizer = recognizer.guided_by(detector._detection())
         if task.aligner or (task.words and not recognizer.times_words):
             steps = recognizer.recognize(audio, task, replace(decoding, words=False))
             steps = with_word_times(steps, self._aligner(task.aligner))
@@ -164,18 +190,21 @@ class Model:
     def _aligner(self, name: Name | None) -> CtcRecognizer:
         if not name and self.network.encoder.alphabet:
             return self._ctc_head("align")
-        name, engine = os.fspath(name or _DEFAULT_ALIGNER), self.engine
-        if name not in self._aligners:
+        placement = LoadOptions(device=self.engine.device.name, threads=self.engine.thread_counts)
+        return self._helper(name or _DEFAULT_ALIGNER, placement)._ctc_head("align")
+
+    def _helper(self, name: Name, placement: LoadOptions) -> "Model":
+        """An aligner or a detector, loaded on first use."""
+        if (name := os.fspath(name)) not in self._helpers:
             with self.stopwatch.stage("load"):
-                placement = LoadOptions(device=engine.device.name, threads=engine.thread_counts)
-                self._aligners[name] = Model(name, placement)
-        return self._aligners[name]._ctc_head("align")
+                self._helpers[name] = Model(name, placement)
+        return self._helpers[name]
 
     def close(self) -> None:
         """Free the threads and memory now, rather than when the model is collected."""
         self._release()
-        for aligner in self._aligners.values():
-            aligner.close()
+        for helper in self._helpers.values():
+            helper.close()
 
     def __enter__(self) -> Self:
         return self

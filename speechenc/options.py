@@ -129,6 +129,7 @@ class Task(AudioOptions):
     formats: ClassVar[tuple[str, ...]] = TEXT_FORMATS
     folder_format: ClassVar[str] = "txt"
     stream_format: ClassVar[str] = "txt"
+    auto_device: ClassVar[str] = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,10 +161,14 @@ class Transcribe(DecodeOptions, Task):
 
     aligner: Name | None = None
     """The CTC model that times the words."""
+    vad: Name | None = None
+    """The detector whose regions of speech are all that is transcribed."""
 
     def __post_init__(self) -> None:
         Task.__post_init__(self)
         DecodeOptions.__post_init__(self)
+        if self.vad and self.chunk == 0:
+            raise UsageError("--vad cuts the audio at its regions; leave out --chunk 0")
 
 
 @dataclass(frozen=True)
@@ -173,7 +178,36 @@ class Align(Task):
     text: str
 
 
-TASKS = {task.name: task for task in (Encode, Ctc, Transcribe, Align)}
+@dataclass(frozen=True, kw_only=True)
+class Vad(Task):
+    """Lengths are in seconds. The defaults are those of Silero's `get_speech_timestamps`."""
+
+    name = "vad"
+    default_model, auto_device = "silero-vad", "cpu"  # A GPU takes an LSTM's steps one by one.
+    formats = ("tsv", "json", "jsonl", "rttm", "segments")
+    folder_format, stream_format = "tsv", "segments"
+
+    threshold: float = 0.5
+    min_speech: float = 0.25
+    max_speech: float | None = None
+    min_silence: float = 0.1
+    speech_pad: float = 0.03
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chunk is not None:
+            raise UsageError("vad has no windows to set; leave out `chunk`")
+        if not 0 < self.threshold < 1:
+            raise UsageError(f"the threshold must be between 0 and 1, not {self.threshold:g}")
+        for name in ("min_speech", "min_silence", "speech_pad"):
+            if not 0 <= (seconds := getattr(self, name)) < 1e9:
+                raise UsageError(f"--{name.replace('_', '-')} takes seconds, not {seconds:g}")
+        least = self.min_speech + 2 * self.speech_pad + 0.1
+        if self.max_speech is not None and not self.max_speech >= least:
+            raise UsageError(f"--max-speech must be {least:g} s or more, not {self.max_speech:g}")
+
+
+TASKS = {task.name: task for task in (Encode, Ctc, Transcribe, Align, Vad)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,6 +275,8 @@ class Request:
             raise TypeError(f"{task.name} takes no option {min(unknown)!r}")
         if values.get("channel") == "each":
             values |= {"channel": "mix", "each_channel": True}
+        if values.get("device", "auto") == "auto":
+            values["device"] = task.auto_device
         if values.get("format") is not None:
             check_choice("format", values["format"], task.formats)
         return cls(

@@ -182,6 +182,30 @@ class CtcTranscript(Transcript):
 
 
 @dataclass(frozen=True)
+class Region:
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoiceActivity(Result):
+    regions: tuple[Region, ...]
+    """Where speech is. A piece has those that it completes, which may begin before it."""
+    probabilities: Floats
+    """Of speech, in each frame."""
+    times: Seconds
+
+    @classmethod
+    def join(cls, pieces: Iterable[Self]) -> Self:
+        parts = list(tally := Tally(pieces))
+        return tally.whole(
+            regions=tuple(region for part in parts for region in part.regions),
+            probabilities=np.concatenate([part.probabilities for part in parts]),
+            times=np.concatenate([part.times for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
 class Excerpt:
     """The audio that a piece was made from, and what the encoder made of it."""
 

@@ -20,7 +20,7 @@ from tests.test_families import stored
 
 SAVED = Path(__file__).parent / "saved"
 CURRENT = SAVED / f"gguf-{FORMAT_VERSION}"
-NAMES = ["seamless-v2", "w2v-bert", "wav2vec2-base"]
+NAMES = ["seamless-v2", "silero", "w2v-bert", "wav2vec2-base", "wavlm"]
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -26,6 +26,7 @@ for command in (
     audio_commands.ctc,
     audio_commands.transcribe,
     audio_commands.align,
+    audio_commands.vad,
     bench_commands.bench,
     bench_commands.devices,
     model_commands.info,

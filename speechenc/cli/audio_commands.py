@@ -7,7 +7,7 @@ from typer import Argument
 
 from speechenc.cli.flags import with_flags
 from speechenc.errors import UsageError
-from speechenc.options import Align, Ctc, Encode, Task, Transcribe
+from speechenc.options import Align, Ctc, Encode, Task, Transcribe, Vad
 
 
 def _run(task: type[Task], values: dict[str, Any], *also_reads: str) -> int:
@@ -66,3 +66,13 @@ def align(
         raise UsageError("align takes one recording and then its transcript")
     values |= {"inputs": [audio], "text": read_transcript(text_file), "words": True}
     return _run(Align, values, text_file)
+
+
+@with_flags(Vad, without="attention decoder words max_line_width max_line_count chunk")
+def vad(**values: Any) -> int:
+    """Find where speech is.
+
+    speechenc vad talk.mp3 -o talk.tsv
+    speechenc vad recordings/ --min-silence 0.5 -o speech.rttm
+    """
+    return _run(Vad, values)

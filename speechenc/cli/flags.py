@@ -68,6 +68,16 @@ _FLAGS = {
     "aligner": own(
         "--aligner MODEL", "The CTC model that times words.", autocompletion=model_names
     ),
+    "vad": own(
+        "--vad MODEL",
+        "Transcribe only what this detector calls speech.",
+        autocompletion=model_names,
+    ),
+    "threshold": own("--threshold P", "Speech begins at this probability."),
+    "min_speech": own("--min-speech SECONDS", "Drop shorter regions."),
+    "max_speech": own("--max-speech SECONDS", "Cut longer regions, at a pause if there is one."),
+    "min_silence": own("--min-silence SECONDS", "Bridge shorter gaps."),
+    "speech_pad": own("--speech-pad SECONDS", "Widen each region on both sides."),
     "decoder": own("--decoder FILE", "The language model for an mmproj file."),
     "attention": own("--attention", "For Qwen3-ASR: full ignores its 8 s windows."),
     "max_line_width": _subtitles("--max-line-width N", "Columns in a line.", min=1),
@@ -124,6 +134,7 @@ _AS_TEXT: dict[str, tuple[Any, Callable[[Any], object]]] = {
     "inputs": (list[str], list),
     "layer": (str, str),
     "aligner": (str, str),
+    "vad": (str, str),
     "decoder": (str, str),
     "channel": (str, lambda text: int(text) if text.isdecimal() else text),
     "shard": (str, _shard),

@@ -105,7 +105,8 @@ class OutputStore(ABC):
 
     def _is_current(self, made: Made, job: Job) -> bool:
         """Whether the input, and what is taken of it, are still as they were."""
-        if self._format == "ctm" and (made.recording, made.side) != (job.recording, job.side):
+        names_recording = self._format in ("ctm", "rttm", "segments")
+        if names_recording and (made.recording, made.side) != (job.recording, job.side):
             return False
         is_unchanged = tuple(made.outcome.input_stamp or ()) == stamp_of(job.path)
         return is_unchanged and made.part == part_of(job)

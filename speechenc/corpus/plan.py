@@ -56,9 +56,9 @@ class Plan:
         return bool(self.destination.folder or (self.is_corpus and self.destination.spool_folder))
 
     def files_read(self) -> Iterator[Name]:
-        request = self.request
-        aligner = request.task.aligner if isinstance(request.task, Transcribe) else None
-        for name in filter(None, [request.model, aligner]):
+        request, task = self.request, self.request.task
+        helpers = [task.aligner, task.vad] if isinstance(task, Transcribe) else []
+        for name in filter(None, [request.model, *helpers]):
             source, _ = parse_name(name)
             yield from [source, *source.glob("*")] if isinstance(source, Path) else ()
         yield from filter(None, [request.load.decoder, *self.texts])

@@ -9,6 +9,7 @@ KEYED = (
     *("sample_rate", "raw", "channels", "channel", "offset", "duration", "chunk"),
     *("layer", "pool", "dtype"),
     *("language", "translate", "prompt", "beam", "words", "aligner", "text"),
+    *("vad", "threshold", "min_speech", "max_speech", "min_silence", "speech_pad"),
     *("format", "max_line_width", "max_line_count"),
 )
 """The options that shape a result. `None` and `False` are left out of a key, so one that is added

@@ -40,17 +40,21 @@ class TaskSpec:
         task, load = replace(self.task, stop=None, watch=None), self.load
         if isinstance(task, Transcribe) and task.aligner:
             task = replace(task, aligner=spec._located(task.aligner))
+        if isinstance(task, Transcribe) and task.vad:
+            task = replace(task, vad=spec._located(task.vad))
         if load.decoder:
             load = replace(load, decoder=spec._located(load.decoder))
         return replace(spec, task=task, load=load)
 
     def model_digest(self) -> str:
-        """The SHA-256 of the GGUF that runs, and of a separate decoder's after a `+`."""
+        """The SHA-256 of the GGUF that runs, and after a `+` of any decoder's and detector's."""
         network, _, find_decoder = open_network(self._located(self.model), self.load)
         paths = [network.file.path]
         is_paired = isinstance(self.task, Transcribe) and network.dialect.partner
         if is_paired and (decoder := find_decoder()):
             paths.append(decoder.file.path)
+        if isinstance(self.task, Transcribe) and self.task.vad:
+            paths.append(open_network(self._located(self.task.vad), LoadOptions())[0].file.path)
         return "+".join(map(content_digest, paths))
 
     def aligner_digest(self) -> str | None:

@@ -22,7 +22,7 @@ from speechenc.store.model_file import FORMAT_KEY, FORMAT_VERSION, RANDOM_KEY, M
 def _type_for(
     parameter: Parameter, kind: StorageType, family: Family, is_decoder: bool
 ) -> StorageType:
-    if kind == F32 or parameter.role in (Role.GAIN, Role.ARRAY):
+    if kind == F32 or family.always_f32 or parameter.role in (Role.GAIN, Role.ARRAY):
         return F32
     if parameter.role is Role.KERNEL:
         return storage_type(family.kernel_type)

@@ -136,3 +136,5 @@ class Family:
     """From a config to one whose attention ignores its windows, for `--attention full`."""
     kernel_type: str = "f16"
     """What convolutions are stored as, in any file but an `f32` one."""
+    always_f32: bool = False
+    """Whether it stays `f32` whatever type is asked for, being too small to gain from another."""

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from speechenc.errors import UsageError
-from speechenc.models import granite, inkling, moonshine, qwen3_asr, seamless, wav2vec2, whisper
+from speechenc.models import (
+    granite,
+    inkling,
+    moonshine,
+    qwen3_asr,
+    seamless,
+    silero,
+    wav2vec2,
+    whisper,
+)
 from speechenc.models.dialect import Dialect
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
@@ -24,7 +33,9 @@ FAMILIES = (
     qwen3_asr.FAMILY,
     seamless.FAMILY,
     seamless.W2V_BERT_FAMILY,
+    silero.FAMILY,
     wav2vec2.FAMILY,
+    wav2vec2.WAVLM_FAMILY,
     whisper.FAMILY,
 )
 

@@ -16,7 +16,7 @@ from speechenc.options import Name, Request
 
 CONTAINERS = ("parquet", "ark")
 """Formats that are put together once all results are there."""
-_SHAREABLE = ("jsonl", "txt", "ctm", *CONTAINERS)
+_SHAREABLE = ("jsonl", "txt", "ctm", "rttm", "segments", *CONTAINERS)
 REMEDY = "give --overwrite to replace it"
 
 

@@ -4,11 +4,15 @@ from functools import partial
 
 from speechenc.errors import UsageError
 from speechenc.extras import require_extra
-from speechenc.options import SUBTITLES, TEXT_FORMATS, Encode, FormatOptions, Task
+from speechenc.options import SUBTITLES, TEXT_FORMATS, Encode, FormatOptions, Task, Vad
 from speechenc.output.sink import Writer
 
 
 def writer_for(task: Task, format: str, options: FormatOptions) -> Writer:
+    if isinstance(task, Vad):
+        from speechenc.output.region_formats import REGION_WRITERS
+
+        return REGION_WRITERS[format]
     if format == "parquet":
         require_extra("parquet", "parquet")
         from speechenc.output.parquet import write_embeddings, write_transcript

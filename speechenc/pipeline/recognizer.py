@@ -11,6 +11,7 @@ from speechenc.options import AudioOptions, DecodeOptions, Name
 from speechenc.pipeline.frames import FramePipeline
 from speechenc.pipeline.layer_selection import Selection
 from speechenc.pipeline.steps import Steps
+from speechenc.pipeline.vad.detection import Detection
 from speechenc.results import CtcTranscript, Embeddings, Transcript, Word
 from speechenc.text.alphabet import Alphabet
 from speechenc.text.segments import must_part, segment_of
@@ -27,6 +28,9 @@ class Recognizer(Protocol):
 
     def validate(self, decoding: DecodeOptions, aligner: Name | None) -> DecodeOptions:
         """The options in their usual form. Raises `UsageError` for those that it cannot follow."""
+
+    def guided_by(self, detection: Detection) -> "Recognizer":
+        """The same, for only the speech that a detector finds, or else `UsageError`."""
 
     def recognize(
         self, audio: Audio, options: AudioOptions, decoding: DecodeOptions
@@ -47,6 +51,9 @@ class CtcRecognizer:
             name = self._frames.name
             raise UsageError(f"{name} has no decoder, and its CTC head takes no options")
         return decoding
+
+    def guided_by(self, detection: Detection) -> Recognizer:
+        raise UsageError(f"--vad is for a text decoder, and {self._frames.name} has none")
 
     def recognize(
         self, audio: Audio, options: AudioOptions, decoding: DecodeOptions | None = None

@@ -1,5 +1,6 @@
 """The recognizer for text decoders, which take audio in chunks that are cut at pauses."""
 
+import copy
 import itertools
 from collections.abc import Iterator
 from functools import partial
@@ -14,16 +15,25 @@ from speechenc.options import AudioOptions, DecodeOptions, Name
 from speechenc.pipeline.chunks import MOST_STREAMS, Chunk, ChunkResult, ChunkTranscriber
 from speechenc.pipeline.frames import FramePipeline
 from speechenc.pipeline.steps import Steps
+from speechenc.pipeline.vad.detection import Detection
+from speechenc.pipeline.vad.gathering import detected_utterances
 from speechenc.results import Excerpt, Progress, Transcript
 
 
 class ChunkRecognizer:
+    _detection: Detection | None = None
+
     def __init__(self, frames: FramePipeline, transcriber: Transcriber) -> None:
         self.transcriber, self.times_words = transcriber, transcriber.times_words
         self._frames, self._chunks = frames, ChunkTranscriber(frames, transcriber)
 
     def validate(self, decoding: DecodeOptions, aligner: Name | None) -> DecodeOptions:
         return self.transcriber.validate(decoding)
+
+    def guided_by(self, detection: Detection) -> "ChunkRecognizer":
+        guided = copy.copy(self)
+        guided._detection = detection
+        return guided
 
     def recognize(
         self, audio: Audio, options: AudioOptions, decoding: DecodeOptions
@@ -62,7 +72,9 @@ class ChunkRecognizer:
         """Chunks are read in batches, but those of live audio as soon as each is there."""
         stopwatch, recording = self._frames.stopwatch, Recording()
         samples, is_live = (speech.pieces, False) if is_one_pass else probe_liveness(speech)
-        stream = stopwatch.pulling("audio", utterances(samples, longest, eager=is_live))
+        detection = self._detection
+        cut = partial(detected_utterances, detection, speech.name) if detection else utterances
+        stream = stopwatch.pulling("audio", cut(samples, longest, eager=is_live))
         while batch := list(itertools.islice(stream, 1 if is_live else MOST_STREAMS)):
             if is_one_pass and (batch[0].start or not batch[0].is_last):
                 limit = f"{self._frames.name} reads at most {longest:g} s in one pass"

@@ -6,6 +6,7 @@ from speechenc.store.checkpoint import read_checkpoint
 from speechenc.store.cursor import Cursor
 from speechenc.store.gguf_reader import read_gguf
 from speechenc.store.model_file import ModelFile
+from speechenc.store.silero_files import read_silero
 from speechenc.store.unity import is_unity, read_unity
 from speechenc.store.whisper_bin import is_whisper_bin, read_whisper_bin
 
@@ -13,6 +14,8 @@ from speechenc.store.whisper_bin import is_whisper_bin, read_whisper_bin
 def read_model(path: Path) -> ModelFile:
     if path.is_dir():
         return read_checkpoint(path)
+    if silero := read_silero(path):
+        return silero
     head = bytes(Cursor(path).data[:404])  # Enough to tell two formats that share a magic number.
     if is_whisper_bin(head):
         return read_whisper_bin(path)
