@@ -17,7 +17,7 @@ from speechenc.output.terminal import guarded
 
 CONTAINERS = ("parquet", "ark")
 """Formats that are put together once all results are there."""
-_SHAREABLE = ("jsonl", "txt", "ctm", *CONTAINERS)
+_SHAREABLE = ("jsonl", "txt", "ctm", "rttm", "segments", *CONTAINERS)
 REMEDY = "give --overwrite to replace it"
 
 
