@@ -48,20 +48,28 @@ def sliding(
 
 @lru_cache(maxsize=8)
 def _grid_taps(
-    rows: int, height: int, kernel: tuple[int, int], stride: int, padding: int
+    rows: int, height: int, kernel: tuple[int, int], stride: int, padding: int, time_first: bool
 ) -> Indices:
     across = _taps(0, height, kernel[0], stride, (padding, padding))[None, :, :, None]
     along = _taps(0, rows // height, kernel[1], stride, (padding, padding))[:, None, None, :]
     table = np.where((along == PADDING) | (across == PADDING), _FAR_BELOW, along * height + across)
-    return table.reshape(-1, kernel[0] * kernel[1])
+    return (table.swapaxes(2, 3) if time_first else table).reshape(-1, kernel[0] * kernel[1])
 
 
 def sliding_2d(
-    segments: Segments, height: int, kernel: tuple[int, int], stride: int, padding: int
+    segments: Segments,
+    height: int,
+    kernel: tuple[int, int],
+    stride: int,
+    padding: int,
+    time_first: bool = False,
 ) -> tuple[Indices, Segments]:
-    """`sliding` for segments that are `[time, height]` grids; the kernel is `(height, time)`."""
+    """`sliding` for `[time, height]` grids. The kernel's axes are `(height, time)` by default."""
+    if height < 1 or any(rows % height for rows in segments):
+        raise ShapeError(f"segments {segments} are not grids of height {height}")
+    kernel = kernel[::-1] if time_first else kernel
     tables = [
-        _grid_taps(rows, height, kernel, stride, padding) + first
+        _grid_taps(rows, height, kernel, stride, padding, time_first) + first
         for rows, first in zip(segments, accumulate(segments, initial=0), strict=False)
     ]
     return np.concatenate(tables).clip(PADDING), tuple(map(len, tables))

@@ -3,6 +3,7 @@
 Each checks its shapes and raises `ShapeError`, because a failed ggml assertion kills the process.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -81,23 +82,38 @@ def convolve(
     return _product(x, matrix, *conv_indices.sliding(x.segments, matrix.taps, stride, padding))
 
 
-def convolve_2d(x: Tensor, matrix: Matrix, height: int, stride: int, padding: int) -> Tensor:
-    """A convolution over segments that are `[time, height]` grids with channels as columns."""
-    if not all(divides(height, rows) for rows in x.segments):
-        raise ShapeError(f"segments {x.segments} are not grids of height {height}")
-    across, along = matrix.kernel
-    table, segments = conv_indices.sliding_2d(x.segments, height, (across, along), stride, padding)
-    return _product(x, matrix, table, segments)
+def convolve_2d(
+    x: Tensor, matrix: Matrix, height: int, stride: int, padding: int, time_first: bool = False
+) -> Tensor:
+    """A convolution over segments that are `[time, height]` grids with channels as columns.
+
+    The kernel's axes are height and time or, with `time_first`, the reverse.
+    """
+    first, second = matrix.kernel
+    taps = conv_indices.sliding_2d(x.segments, height, (first, second), stride, padding, time_first)
+    return _product(x, matrix, *taps)
+
+
+def _weighted_sum(x: Tensor, weights: Floats, table: Indices, segments: Segments) -> Tensor:
+    if weights.shape != (table.shape[1], x.width):
+        raise ShapeError(f"a kernel of shape {weights.shape} does not fit {x.width} columns")
+    if not weights.flags.c_contiguous:
+        raise ValueError("a depthwise kernel must be contiguous")
+    return Tensor(steps.WeightedSum(table, weights), (x,), segments, x.width)
 
 
 def convolve_depthwise(x: Tensor, weights: Floats, padding: tuple[int, int]) -> Tensor:
     """Each column convolved with its own column of `[kernel, width]` weights."""
-    if weights.shape[1] != x.width:
-        raise ShapeError(f"a kernel of shape {weights.shape} does not fit {x.width} columns")
-    if not weights.flags.c_contiguous:
-        raise ValueError("a depthwise kernel must be contiguous")
-    table, segments = conv_indices.sliding(x.segments, len(weights), 1, padding)
-    return Tensor(steps.WeightedSum(table, weights), (x,), segments, x.width)
+    return _weighted_sum(x, weights, *conv_indices.sliding(x.segments, len(weights), 1, padding))
+
+
+def convolve_depthwise_2d(
+    x: Tensor, weights: Floats, height: int, stride: int, padding: int
+) -> Tensor:
+    """The same over `[time, height]` grids. The kernel is square, and its taps run time first."""
+    kernel = (math.isqrt(len(weights)),) * 2
+    taps = conv_indices.sliding_2d(x.segments, height, kernel, stride, padding, time_first=True)
+    return _weighted_sum(x, weights, *taps)
 
 
 def lstm(gates: Tensor, recurrent: Matrix, state: Tensor) -> Tensor:

@@ -134,5 +134,7 @@ class Family:
     """From the source of a conversion, and the configs of its encoder and decoder."""
     full_attention: Callable[[Any], Any] | None = None
     """From a config to one whose attention ignores its windows, for `--attention full`."""
+    refusal: Callable[[ModelFile], str | None] | None = None
+    """Why a file cannot be run, if it is of a variant that the family does not support."""
     kernel_type: str = "f16"
     """What convolutions are stored as, in any file but an `f32` one."""

@@ -46,6 +46,7 @@ class Parameters:
 
     def __init__(self, names: Names, file: ModelFile | None) -> None:
         self._names, self._file, self._prefix = names, file, ""
+        self._has_biases = True
         self.used: dict[str, Parameter] = {}
         self.matrices: list[Matrix] = []
 
@@ -53,6 +54,12 @@ class Parameters:
         """The parameters whose names begin with `scope`."""
         inner = copy.copy(self)
         inner._prefix = f"{self._prefix}{scope}."
+        return inner
+
+    def unbiased(self) -> Self:
+        """The same parameters, of layers whose products and convolutions all lack a bias."""
+        inner = copy.copy(self)
+        inner._has_biases = False
         return inner
 
     def has(self, name: str) -> bool:
@@ -86,7 +93,7 @@ class Parameters:
         parts = [
             self.stored(f"{n}.weight", (size, inputs), Role.MATRIX) for n, size in outputs.items()
         ]
-        if not biased:
+        if not (biased and self._has_biases):
             return self._kept(Matrix(tuple(parts)))
         with_bias = set(outputs) if biased is True else biased
         biases = [
@@ -102,8 +109,13 @@ class Parameters:
         self, name: str, outputs: int, inputs: int, *kernel: int, bias: bool = True, groups: int = 1
     ) -> Matrix:
         stored = self.stored(f"{name}.weight", (outputs, inputs // groups, *kernel), Role.KERNEL)
-        biases = self.array(f"{name}.bias", outputs) if bias else None
+        biases = self.array(f"{name}.bias", outputs) if bias and self._has_biases else None
         return self._kept(Matrix((stored,), biases, groups))
+
+    def depthwise(self, name: str, width: int, *kernel: int) -> Floats:
+        """The `[taps, width]` weights of a convolution that keeps each channel to itself."""
+        stored = self.stored(f"{name}.weight", (width, 1, *kernel), Role.KERNEL)
+        return np.ascontiguousarray(stored.floats().reshape(width, -1).T)
 
     def flat_convolution(self, name: str, outputs: int, inputs: int, taps: int) -> Matrix:
         """A kernel with no bias, which files hold as a matrix of `[outputs, inputs * taps]`."""

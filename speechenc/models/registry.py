@@ -4,7 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from speechenc.errors import UsageError
-from speechenc.models import granite, inkling, moonshine, qwen3_asr, seamless, wav2vec2, whisper
+from speechenc.models import (
+    granite,
+    inkling,
+    moonshine,
+    parakeet,
+    qwen3_asr,
+    seamless,
+    wav2vec2,
+    whisper,
+)
 from speechenc.models.dialect import Dialect
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
@@ -21,6 +30,8 @@ FAMILIES = (
     granite.FAMILY,
     inkling.FAMILY,
     moonshine.FAMILY,
+    parakeet.CTC_FAMILY,  # Its files also bear the marks of the next.
+    parakeet.FAMILY,
     qwen3_asr.FAMILY,
     seamless.FAMILY,
     seamless.W2V_BERT_FAMILY,
@@ -39,6 +50,9 @@ def identify(file: ModelFile) -> tuple[Family, Dialect]:
             f"its format is version {version!r:.20}, and this speechenc reads up to "
             f"{FORMAT_VERSION}; upgrade speechenc, or convert the model again"
         )
+    for family in FAMILIES:
+        if family.refusal and (reason := family.refusal(file)):
+            raise file.error(reason)
     dialects = [(family, dialect) for family in FAMILIES for dialect in family.dialects]
     for family, dialect in dialects:
         if dialect.matches(file):

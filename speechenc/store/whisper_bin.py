@@ -40,10 +40,15 @@ def read_whisper_bin(path: Path) -> ModelFile:
         bytes(cursor.take(cursor.count("i", "bytes in a token", LONGEST_TOKEN)))
         for _ in range(cursor.count("i", "tokens"))
     ]
+    return ModelFile(path, CONTAINER, metadata, read_tensors(cursor))
+
+
+def read_tensors(cursor: Cursor) -> dict[str, Stored]:
+    """The tensors from here to the end of the file."""
     tensors: dict[str, Stored] = {}
     for _ in range(MOST_ENTRIES):
         if not cursor.left:
-            return ModelFile(path, CONTAINER, metadata, tensors)
+            return tensors
         axes, name_length, code = cursor.count("i", "axes", 4), *cursor.numbers("ii")
         shape = cursor.numbers("i" * axes)[::-1] or (1,)
         name = str(cursor.take(name_length), "utf-8", "replace")

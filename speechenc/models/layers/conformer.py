@@ -20,9 +20,11 @@ class ConvolutionShape:
     inner: int
     kernel: int
     bias: bool = False
+    """Of the two pointwise convolutions."""
     causal: bool = False
     layer_norm: bool = False
     """Whether a layer norm takes the place of the batch norm."""
+    depthwise_bias: bool = False
 
 
 class ShawPositions:
@@ -76,8 +78,8 @@ class ConvolutionModule:
         inner, kernel, bias = shape.inner, shape.kernel, shape.bias
         self.padding = (kernel - 1, 0) if shape.causal else (kernel // 2, (kernel - 1) // 2)
         self.widen = parameters.convolution("pointwise1", 2 * inner, block.width, 1, bias=bias)
-        depthwise = parameters.stored("depthwise.weight", (inner, 1, kernel), Role.KERNEL)
-        self.depthwise = np.ascontiguousarray(depthwise.floats()[:, 0].T)
+        self.depthwise = parameters.depthwise("depthwise", inner, kernel)
+        self.bias = parameters.array("depthwise.bias", inner) if shape.depthwise_bias else None
         self.norm = parameters.norm("ln", inner, block.epsilon) if shape.layer_norm else None
         if not self.norm:
             self.gain, self.shift = _folded_batch_norm(parameters / "bn", inner)
@@ -85,6 +87,7 @@ class ConvolutionModule:
 
     def __call__(self, x: Tensor) -> Tensor:
         x = ops.convolve_depthwise(ops.glu(ops.linear(x, self.widen)), self.depthwise, self.padding)
+        x = x if self.bias is None else x + self.bias
         x = ops.layer_norm(x, self.norm) if self.norm else x * self.gain + self.shift
         return ops.linear(ops.silu(x), self.narrow)
 
