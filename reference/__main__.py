@@ -14,7 +14,9 @@ from reference.checkpoints import (
     SHAPES,
     decoder_sources,
     rebuild,
+    rebuild_with_lively_joint,
     rebuild_with_two_decoder_blocks,
+    transducer_clips,
     voice_like,
 )
 
@@ -36,6 +38,19 @@ def store(name, save):
     np.savez_compressed(folder / "expected.npz", samples=reference.stored_samples, **layers)
     if hasattr(reference, "logits"):
         store_logits(folder, layers["output"])
+    if reference.is_transducer:
+        store_transducer(folder, layers["output"])
+
+
+def store_transducer(folder, frames):
+    """The joint's logits after a blank and random tokens; and some clips' greedy steps and text."""
+    with tempfile.TemporaryDirectory() as scratch:
+        reference = load_reference(rebuild_with_lively_joint(folder, Path(scratch, "model")))
+        blank, clips = reference.whole.config.blank_token_id, transducer_clips()
+        tokens = np.array([blank, *np.random.RandomState(0).randint(0, blank, 5)])
+        logits, texts = reference.joint_logits(frames, tokens), list(map(reference.text, clips))
+        steps = {f"steps{number}": reference.steps(clip) for number, clip in enumerate(clips)}
+    np.savez_compressed(folder / "joint.npz", tokens=tokens, logits=logits, texts=texts, **steps)
 
 
 def store_logits(folder, frames):

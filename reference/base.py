@@ -11,10 +11,15 @@ class Reference(torch.nn.Module):
 
     stored_samples = 9000
     """The length of the clip whose outputs are kept in `tests/stored`."""
+    is_transducer = False
 
     def features(self, samples):
         """The front end's output, as the network takes it: a batch of one."""
         raise NotImplementedError
+
+    def texts(self, clips):
+        """The greedy transcript of each clip, for a model that has `text`."""
+        return [self.text(clip) for clip in clips]
 
     def taps(self):
         """The list of blocks, and other modules by the name of the layer that they give."""

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 SHAPES = "shapes.json"
 
@@ -51,6 +51,30 @@ def rebuild_with_two_decoder_blocks(stored, folder):
         config |= dict.fromkeys(config.keys() & {"decoder_layers", "decoder_num_hidden_layers"}, 2)
     Path(folder, "config.json").write_text(json.dumps(config))
     return folder
+
+
+def rebuild_with_lively_joint(stored, folder):
+    """Like `rebuild`. As it is, a random transducer would write one token, and never a blank."""
+    path = rebuild(stored, folder) / "model.safetensors"
+    tensors = load_file(path)
+    frames = np.load(Path(stored, "expected.npz"))["output"]
+    tensors["decoder.embedding.weight"] *= 15
+    tensors["decoder.lstm.weight_ih_l1"] *= 6
+    tensors["decoder.decoder_projector.weight"] *= 12
+    projector, head = tensors["encoder_projector.weight"], tensors["joint.head.weight"]
+    projector *= 3 / frames.std(0).mean()
+    tensors["encoder_projector.bias"] -= projector @ frames.mean(0)
+    head -= head.mean(1, keepdims=True)
+    bias, blank = tensors["joint.head.bias"], len(tensors["decoder.embedding.weight"]) - 1
+    bias[blank] += 2 if len(bias) > blank + 1 else 6
+    bias[blank + 1 : blank + 2] -= 3  # Too many durations of 0 would hold a TDT at one frame.
+    save_file(tensors, path, metadata={"format": "pt"})
+    return folder
+
+
+def transducer_clips():
+    """Those whose greedy steps are stored."""
+    return [voice_like(count, seed) for seed, count in enumerate((64000, 9000, 40000))]
 
 
 def decoder_sources(frames):

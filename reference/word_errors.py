@@ -8,7 +8,7 @@ from reference.corpus import RATES, read, trained, transcripts, word_error_rate
 
 for name in sys.argv[1:]:
     reference, truth = load_reference(trained(name)), transcripts()
-    texts = [reference.text(read(path)) for path in truth]
+    texts = reference.texts([read(path) for path in truth])
     rate = word_error_rate(truth.values(), texts, normalised=not name.startswith("wav2vec2"))
     rates = json.loads(RATES.read_text()) if RATES.exists() else {}
     RATES.write_text(json.dumps(rates | {name: rate}, indent=2, sort_keys=True) + "\n")

@@ -83,7 +83,8 @@ def test_decoder_logits_after_a_prompt_and_cached_steps(decoder_checkpoint, kern
 def test_every_family_with_a_decoder_has_stored_logits(checkpoint):
     for name in SMALL_MODELS:
         with speechenc.load(checkpoint(name)) as model:
-            assert bool(model.network.family.decoder) == (name in WITH_DECODERS), name
+            is_stored = name in WITH_DECODERS or (STORED / name / "joint.npz").exists()
+            assert bool(model.network.family.decoder) == is_stored, name
 
 
 @every_model
@@ -117,3 +118,5 @@ def test_catalogue_sizes_are_the_published_ones():
     assert sizes.keys() == CATALOGUE.keys()
     # transformers counts 94,396,320, with a mask embedding (768) and weight-norm lengths (128).
     assert sizes["wav2vec2-base-960h"] == 94_396_320 - 768 - 128
+    # The checkpoint's tensors under `encoder.`, without the batch norms' counters.
+    assert sizes["parakeet-tdt-0.6b-v3"] == 608_928_768

@@ -18,6 +18,7 @@ from speechenc.engines.scheduler import computing_nodes
 from speechenc.engines.stock import StockLowering, resident
 from speechenc.engines.storage import F16, F32, Stored, storage_type
 from speechenc.engines.tensor import Input, Tensor
+from speechenc.models.layers.joint import Transducer
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import CATALOGUE
 
@@ -146,9 +147,13 @@ def test_no_graph_holds_what_a_gpu_refuses(name, kind, monkeypatch):
     assert bool(family.decoder) == bool(published.decoder)
     if family.decoder:
         parameters = Parameters(family.dialects[0].decoder, None)
-        decode_fixed(walker, family.decoder.network(published.decoder, parameters), frames, 1)
-        assert "set_rows" in walker.kinds
-        assert ("flash_attn_ext" in walker.kinds) == (kind != "f32")
+        network = family.decoder.network(published.decoder, parameters)
+        decode_fixed(walker, network, frames, 1)
+        if isinstance(network, Transducer):
+            assert "tanh" in walker.kinds
+        else:
+            assert "set_rows" in walker.kinds
+            assert ("flash_attn_ext" in walker.kinds) == (kind != "f32")
     assert "mul_mat" in walker.kinds
     assert not walker.faults
 

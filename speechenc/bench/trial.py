@@ -22,6 +22,7 @@ from speechenc.bench.workload import Decoded, decode_fixed
 from speechenc.engines.meter import Meter
 from speechenc.errors import UsageError
 from speechenc.models.decoding.streams import TokenNetwork
+from speechenc.models.layers.joint import Transducer
 from speechenc.models.parameters import Parameters
 
 Result = TypeVar("Result")
@@ -72,7 +73,7 @@ class _Job:
         name, self._tokens = configuration.full_name, tokens
         self.model = stack.enter_context(load(name, device=configuration.device, threads=threads))
         self.types = {"encoder": _coarsest_type(self.model.network.parameters)}
-        self.decoder: TokenNetwork | None = None
+        self.decoder: TokenNetwork | Transducer | None = None
         if tokens and (found := self.model.find_decoder()):
             _, self.decoder, parameters = found.load(self.model.engine)
             self.types["decoder"] = _coarsest_type(parameters)

@@ -1,15 +1,19 @@
 """The work that is timed: a clip through the Python API, and a decoder led through fixed tokens."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.engine import Engine
+from speechenc.models.decoding import transducer
 from speechenc.models.decoding.streams import Streams, TokenNetwork
+from speechenc.models.layers.joint import Transducer
 from speechenc.models.layers.language_model import LanguageModel
 
 _OPENING = 4
@@ -32,27 +36,56 @@ class Decoded:
     token_seconds: float
 
 
+def _fixed_tokens(streams: int, vocabulary: int) -> Iterator[list[int]]:
+    return ([(7 * step + n) % vocabulary for n in range(streams)] for step in count())
+
+
+def _attention_steps(
+    engine: Engine, network: TokenNetwork, clips: Sequence[Floats], most: int
+) -> Generator[Floats, None, None]:
+    """The logits after a prompt, and then after each fixed token."""
+    opening, in_use = list(range(1, 1 + _OPENING)), range(len(clips))
+    if isinstance(network, LanguageModel):
+        prompts, sources = [network.around(opening, each, opening) for each in clips], []
+    else:
+        prompts, sources = [network.embed(opening)] * len(clips), list(clips)
+    length = max(map(len, prompts)) + most
+    with Streams.opened(engine, network, sources, len(clips), length) as streams:
+        yield (first := streams.begin(prompts, in_use))
+        for tokens in _fixed_tokens(*first.shape):
+            yield streams.advance(in_use, tokens)
+
+
+def _joint_steps(
+    engine: Engine, network: Transducer, clips: Sequence[Floats]
+) -> Generator[Floats, None, None]:
+    """The logits at the first frame, and then after each fixed token, a frame further on."""
+    paths = transducer.begin(engine, network, clips)
+    for tokens in _fixed_tokens(len(clips), network.blank):
+        scored = transducer.score(engine, network, paths)
+        yield np.stack([logits[0] for logits, _ in scored])
+        for path, token, (_, state) in zip(paths, tokens, scored, strict=True):
+            path.token, path.state = token, state[0]
+            path.move(1)
+
+
 def decode_fixed(
-    engine: Engine, network: TokenNetwork, clips: Sequence[Floats], tokens: int
+    engine: Engine, network: TokenNetwork | Transducer, clips: Sequence[Floats], tokens: int
 ) -> Decoded:
     """A stream for each clip's frames. What is fed back does not depend on the logits, so every
     device does the same work and must give the same numbers."""
-    opening, streams_in_use = list(range(1, 1 + _OPENING)), range(len(clips))
 
     def work() -> Decoded:
         start = time.perf_counter()
-        if isinstance(network, LanguageModel):
-            prompts, sources = [network.around(opening, each, opening) for each in clips], []
+        if isinstance(network, Transducer):
+            steps = _joint_steps(engine, network, clips)
         else:
-            prompts, sources = [network.embed(opening)] * len(clips), list(clips)
-        length = max(map(len, prompts)) + tokens
-        with Streams.opened(engine, network, sources, len(clips), length) as streams:
-            first = last = streams.begin(prompts, streams_in_use)
-            begun, vocabulary = time.perf_counter(), first.shape[1]
-            for step in range(tokens):
-                last = streams.advance(
-                    streams_in_use, [(7 * step + n) % vocabulary for n in streams_in_use]
-                )
+            steps = _attention_steps(engine, network, clips, tokens)
+        with closing(steps):
+            first = last = next(steps)
+            begun = time.perf_counter()
+            for _ in range(tokens):
+                last = next(steps)
             per_token = (time.perf_counter() - begun) / tokens
         return Decoded(np.stack([first, last]), begun - start, per_token)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from math import exp, isfinite
+from math import exp
 from statistics import fmean
 from unicodedata import category
 
@@ -82,12 +82,12 @@ def score(engine: Engine, network: Transducer, paths: Sequence[Path]) -> list[li
 def _extend(path: Path, network: Transducer, logits: Floats, state: Floats) -> None:
     """Move past the blanks among the scored frames, and take the token that follows them."""
     config, first = network.config, path.frame
+    if not np.isfinite(logits).all():
+        raise NotFiniteError
     while not path.is_finished and path.frame - first < len(logits):
         row = logits[path.frame - first]
         tokens, durations = row[: config.vocabulary], row[config.vocabulary :]
         token = int(tokens.argmax())
-        if not isfinite(tokens[token]):  # A NaN counts as the greatest.
-            raise NotFiniteError
         duration = config.durations[durations.argmax()] if config.durations else 0
         if token == network.blank:
             path.move(max(duration, 1))
@@ -95,7 +95,7 @@ def _extend(path: Path, network: Transducer, logits: Floats, state: Floats) -> N
         probability = exp(tokens[token] - log_sum_exp(tokens))
         path.emissions.append(Emission(token, path.frame, duration, probability))
         path.token, path.state, path.at_frame = token, state, path.at_frame + 1
-        if not duration and path.at_frame >= config.most_symbols:
+        if not duration and path.at_frame >= network.most_symbols:
             path.has_looped, duration = True, 1
         path.move(duration)
         return

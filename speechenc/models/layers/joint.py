@@ -14,6 +14,8 @@ from speechenc.models.dialect import may_be_zero
 from speechenc.models.layers.lstm import Lstm
 from speechenc.models.parameters import Parameters, Role
 
+_MOST_SYMBOLS = 50  # Whatever a file says, so that decoding ends.
+
 
 @dataclass(frozen=True)
 class TransducerConfig:
@@ -25,13 +27,14 @@ class TransducerConfig:
     joint_width: int = 640
     durations: tuple[int, ...] = may_be_zero(())
     """The numbers of frames that a TDT can move on by. An RNN-T has none."""
-    most_symbols: int = 10
-    """The tokens that one frame may give."""
+    most_symbols: int = may_be_zero(10)
+    """The tokens that one frame may give; 0 sets no limit."""
 
 
 class Transducer:
     def __init__(self, config: TransducerConfig, parameters: Parameters) -> None:
         self.config, self.blank = config, config.vocabulary - 1
+        self.most_symbols = min(config.most_symbols or _MOST_SYMBOLS, _MOST_SYMBOLS)
         hidden, width, joint = config.hidden, config.joint_width, parameters / "joint"
         shape = (config.vocabulary, hidden)
         self.embeddings = parameters.stored("pred.embed.weight", shape, Role.MATRIX)
