@@ -13,7 +13,6 @@ from speechenc.options import DecodeOptions
 from speechenc.results import Segment
 from speechenc.store.model_file import ModelFile
 
-
 SURE = 0.7
 """The `Voice.speech` that music and noise stay below, and that may decide a language."""
 
