@@ -56,7 +56,7 @@ class Loudness:
     """Decibels per frame, and which frames stand out from those around them."""
 
     def __init__(self, samples: Floats) -> None:
-        self._samples, self.seconds = samples, len(samples) / SAMPLE_RATE
+        self.samples, self.seconds = samples, len(samples) / SAMPLE_RATE
         band = np.zeros(-(-max(1, len(samples)) // _HOP) * _HOP, np.float32)
         np.subtract(samples[_LAG:], samples[:-_LAG], out=band[_LAG : max(_LAG, len(samples))])
         frames = band.reshape(-1, _HOP)
@@ -120,8 +120,8 @@ class Loudness:
         cuts = [cut for a, b in pairwise([*edges, count]) for cut in (a, *self._cuts(a, b))]
         return [Phrase(*each) for each in pairwise([*(cut * STEP for cut in cuts), self.seconds])]
 
-    def levelled(self) -> Floats:
-        """The samples, with whatever is far softer than the rest, or than is usual, raised.
+    def levelled(self) -> "Loudness":
+        """The same, with whatever is far softer than the rest, or than is usual, raised.
 
         Decoders learn to ignore what is in the background. Ordinary audio comes back as it is.
         """
@@ -135,7 +135,7 @@ class Loudness:
                 most = min(float(np.median(spoken)), _MOST_GAIN)
                 gain[start:stop] += np.minimum(shortfall[start:stop], most) - _HEADROOM
         if not gain.any():
-            return self._samples
+            return self
         centres = (np.arange(len(gain)) + 0.5) * _HOP
-        factors = np.interp(np.arange(len(self._samples)), centres, 10 ** (smoothed(gain, 3) / 20))
-        return (self._samples * factors).astype(np.float32)
+        factors = np.interp(np.arange(len(self.samples)), centres, 10 ** (smoothed(gain, 3) / 20))
+        return Loudness((self.samples * factors).astype(np.float32))

@@ -7,6 +7,7 @@ import numpy as np
 
 from speechenc.align.forced import align_words, segments_of, timed_segments
 from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.phrases import Loudness
 from speechenc.options import AudioOptions
 from speechenc.pipeline.recognizer import CtcRecognizer
 from speechenc.pipeline.steps import Steps
@@ -33,6 +34,7 @@ def with_word_times(steps: Steps[Transcript], aligner: CtcRecognizer) -> Steps[T
             start, samples = progress.excerpt.start, progress.excerpt.samples
             # No CTC model takes a chunk of a few milliseconds.
             samples = np.pad(samples, (0, max(0, SAMPLE_RATE // 10 - len(samples))))
+            samples = Loudness(samples).levelled().samples
             heard = aligner.recognize(samples, AudioOptions(sample_rate=SAMPLE_RATE))
             timed = timed_segments((each for each, _ in heard), piece.segments)
             piece = replace(piece, segments=tuple(each.later_by(start) for each in timed))

@@ -48,12 +48,9 @@ class Chunk:
         return len(self.samples) / SAMPLE_RATE
 
     @cached_property
-    def levelled(self) -> Floats:
-        return Loudness(self.samples).levelled()
-
-    @cached_property
     def loudness(self) -> Loudness:
-        return Loudness(self.levelled)
+        """Of the samples as they are read, at a proper level."""
+        return Loudness(self.samples).levelled()
 
     def part(self, span: Span, language: str | None) -> "Chunk":
         """It has a recording of its own, so that it does not depend on the order of reading."""
@@ -97,7 +94,7 @@ class ChunkTranscriber:
 
     def _encode(self, chunk: Chunk) -> Clip:
         with self._frames.stopwatch.stage("audio"), np.errstate(all="ignore"):
-            samples, phrases = chunk.levelled, chunk.loudness.phrases()
+            samples, phrases = chunk.loudness.samples, chunk.loudness.phrases()
         missing = max(0, self._frames.encoder.shortest - len(samples))
         [frames] = self._frames.layers_of(np.pad(samples, (0, missing)), ("output",))
         self._frames.check_finite(frames, chunk.name, "output")
@@ -139,7 +136,7 @@ class ChunkTranscriber:
             if unread and (segments or unread != [whole]):
                 return tuple(sorted(segments + read(unread), key=lambda each: each.start))
         if _wants_halves(chunk, found, account, bool(unread)):
-            middle = halves(chunk.levelled) / SAMPLE_RATE
+            middle = halves(chunk.loudness.samples) / SAMPLE_RATE
             return read([(0.0, middle), (middle, chunk.seconds)])
         if not found.is_reliable:
             chunk.warn("the decoder loops {}; that text may be wrong")

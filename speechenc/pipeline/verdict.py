@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from speechenc.audio.phrases import Loudness, Phrase, Span
 from speechenc.models.decoding.transcriber import SURE, ChunkTranscript, Voice
 
-_CERTAIN, _LIKELY, _POSSIBLE = 0.85, 0.6, 0.3
+_CERTAIN, _LIKELY, _POSSIBLE = 0.85, 0.5, 0.3
 """Degrees of `Voice.speech`, beside `SURE`."""
 _UNKNOWN = Voice(speech=0.55, fit=1.0)
 """Stands in for a model that cannot tell."""
@@ -131,7 +131,7 @@ class Account:
         """A long sound is worth a reading of its own. A short one needs a sign of a voice."""
         loud = self._loudness.loud_seconds(start, end)
         speech = max((voice.speech for voice in self._within(start, end, 0.5).values()), default=0)
-        return loud >= _CLAUSE or speech >= SURE or (loud >= _SHORTEST_WORD and speech >= 0.5)
+        return loud >= _CLAUSE or speech >= SURE or (loud >= _SHORTEST_WORD and speech >= _LIKELY)
 
     def _at_pauses(self, start: float, end: float) -> Span:
         """The span, widened to any pause that lies between it and the words beside it."""
