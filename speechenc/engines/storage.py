@@ -2,7 +2,8 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+import mmap
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
@@ -13,6 +14,9 @@ from speechenc.arrays import Bytes, Floats
 from speechenc.engines.native import ggml
 
 _FLOAT_POINTER = ctypes.POINTER(ctypes.c_float)
+
+PIECE = 2**20
+"""Values that are converted at a time, few enough to stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,20 @@ def storage_type(name: str) -> StorageType:
 
 
 F32, F16, Q8_0 = map(storage_type, ("f32", "f16", "q8_0"))
+
+
+def release_pages(view: object) -> None:
+    """Take the file that an array or memoryview maps out of resident memory. It stays readable."""
+    while isinstance(view, np.ndarray | memoryview):
+        view = view.base if isinstance(view, np.ndarray) else view.obj
+    if isinstance(view, mmap.mmap) and hasattr(view, "madvise") and memoryview(view).readonly:
+        view.madvise(mmap.MADV_DONTNEED)
+
+
+def row_ranges(shape: tuple[int, ...], pieces: int = 1, unit: int = 1) -> list[tuple[int, int]]:
+    """Ranges that cover the first axis, each of whole `unit`s and about so many `PIECE`s."""
+    step = unit * max(1, pieces * PIECE // (unit * math.prod(shape[1:])))
+    return [(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
 
 
 @dataclass(frozen=True)
@@ -94,7 +112,7 @@ class Stored:
     def retyped(self, kind: StorageType) -> "Stored":
         return self if kind == self.type else Stored.of(self.floats(), kind)
 
-    def reshaped(self, *shape: int) -> Self:
+    def reshaped(self, *shape: int) -> "Stored":
         if math.prod(shape) != math.prod(self.shape):
             raise ValueError(f"cannot reshape {self.shape} to {shape}")
         return replace(self, shape=shape)
@@ -104,8 +122,55 @@ class Stored:
         data = self.data.reshape(self.shape[0], -1).take(numbers, 0).reshape(-1)
         return Stored(self.type, (len(numbers), self.shape[1]), data).floats()
 
-    def part(self, start: int, stop: int) -> Self:
+    def part(self, start: int, stop: int) -> "Stored":
         """A range of the first axis."""
         step = self.type.size(self.shape[1:])
         shape = (stop - start, *self.shape[1:])
         return replace(self, shape=shape, data=self.data[start * step : stop * step])
+
+    def pieces(self) -> Iterator["Stored"]:
+        """All the rows, a few at a time. Those that have gone by take no memory."""
+        rows = self.reshaped(math.prod(self.shape[:-1]), self.shape[-1])
+        for start, stop in row_ranges(rows.shape):
+            yield rows.part(start, stop)
+            self.release()
+
+    def release(self) -> None:
+        release_pages(self.data)
+
+
+class Derived(Stored):
+    """An array that is worked out from others each time it is read, and is not kept.
+
+    `part` makes a range of its first axis.
+    """
+
+    _part: Callable[[int, int], Stored]
+
+    def __init__(
+        self, kind: StorageType, shape: tuple[int, ...], part: Callable[[int, int], Stored]
+    ) -> None:
+        vars(self).update(type=kind, shape=shape, _part=part)
+
+    @property
+    def data(self) -> Bytes:  # type: ignore[override]
+        return self.part(0, self.shape[0]).data
+
+    def floats(self) -> Floats:
+        return self.part(0, self.shape[0]).floats()
+
+    def reshaped(self, *shape: int) -> Stored:
+        if shape[0] != self.shape[0]:
+            return self.part(0, self.shape[0]).reshaped(*shape)
+        return Derived(self.type, shape, lambda a, b: self.part(a, b).reshaped(b - a, *shape[1:]))
+
+    def part(self, start: int, stop: int) -> Stored:
+        return self._part(start, stop).retyped(self.type)
+
+    def pieces(self) -> Iterator[Stored]:
+        # A layer's matrix is made whole: how BLAS rounds a product may depend on its size.
+        for start, stop in row_ranges(self.shape, pieces=16):
+            yield from self.part(start, stop).pieces()
+
+    def release(self) -> None:
+        """Nothing: `part` releases what it reads."""

@@ -10,7 +10,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from speechenc.engines.storage import F16, F32, Q8_0, StorageType, Stored, storage_type
+from speechenc.engines.storage import F16, F32, Q8_0, StorageType, Stored, row_ranges, storage_type
 from speechenc.models.dialect import Names
 from speechenc.models.family import Extras, Family
 from speechenc.models.parameters import Parameter, Parameters, Role
@@ -33,7 +33,7 @@ def _type_for(
 
 
 def _as_it_is(stored: Stored, kind: StorageType | None = None) -> PlannedTensor:
-    return PlannedTensor(kind or stored.type, stored.shape, lambda: stored)
+    return PlannedTensor(kind or stored.type, stored.shape, stored.pieces)
 
 
 def _labels(kind: StorageType) -> dict[str, Any]:
@@ -102,14 +102,16 @@ def write_converted(source: ModelFile, name: str, type_name: str, path: Path) ->
     write_gguf(path, {"general.name": name} | metadata | _labels(kind), tensors)
 
 
-def _random_values(name: str, parameter: Parameter) -> Stored:
+def _random_values(name: str, parameter: Parameter) -> Iterator[Stored]:
     """A tensor of noise, seeded by its name and scaled so that activations stay near one."""
     shape, role = parameter.stored.shape, parameter.role
-    values = np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32)
-    values -= 0.5
+    generator = np.random.default_rng(zlib.crc32(name.encode()))
     is_product = role in (Role.MATRIX, Role.KERNEL)
-    values *= math.sqrt(12 / math.prod(shape[1:])) if is_product else 0.4
-    return Stored.of(values + 1 if role is Role.GAIN else values)
+    for start, stop in row_ranges(shape):
+        values = generator.random((stop - start, *shape[1:]), np.float32)
+        values -= 0.5
+        values *= math.sqrt(12 / math.prod(shape[1:])) if is_product else 0.4
+        yield Stored.of(values + 1 if role is Role.GAIN else values)
 
 
 def write_random(

@@ -1,6 +1,6 @@
-"""Writing a GGUF one tensor at a time, so that memory stays that of the largest."""
+"""Writing a GGUF a few rows at a time, so that a model of any size takes little memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ _PLAIN_KINDS = {bool: _Kind.BOOL, int: _Kind.UINT32, float: _Kind.FLOAT32, str: 
 class PlannedTensor:
     type: StorageType
     shape: tuple[int, ...]
-    read: Callable[[], Stored]
+    pieces: Callable[[], Iterable[Stored]]
+    """Its rows in order, in any type."""
 
 
 def _add(writer: gguf.GGUFWriter, key: str, value: Any) -> None:
@@ -54,7 +55,11 @@ def write_gguf(
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for tensor in tensors.values():
-            writer.write_tensor_data(tensor.read().retyped(tensor.type).data)
     finally:
         writer.close()
+    with path.open("ab") as file:
+        writer.write_padding(file, file.tell())
+        for tensor in tensors.values():
+            for piece in tensor.pieces():
+                file.write(piece.retyped(tensor.type).data.data)
+            writer.write_padding(file, file.tell())

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from speechenc.engines.storage import Stored, storage_type
+from speechenc.engines.storage import Derived, Stored, release_pages, storage_type
 from speechenc.store.cursor import Cursor
 
 _FLOAT_STORAGES = {"FloatStorage": "f32", "HalfStorage": "f16", "BFloat16Storage": "bf16"}
@@ -20,6 +21,8 @@ _ITEM_BYTES = {
     **dict.fromkeys(["HalfStorage", "BFloat16Storage", "ShortStorage"], 2),
     **dict.fromkeys(["ByteStorage", "CharStorage", "BoolStorage"], 1),
 }
+_STRETCH = 2**25
+"""Bytes of a file that are read before their pages are released."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +83,28 @@ def _read_sequential(cursor: Cursor) -> tuple[Any, dict[str, str], dict[str, mem
     )
 
 
+def _gathered(values: NDArray[Any]) -> NDArray[Any]:
+    """A contiguous copy of a view, such as a transposed one, whose rows span much of a file."""
+    copy, axis = np.empty(values.shape, values.dtype), int(np.argmax(values.strides))
+    source, target = np.moveaxis(values, axis, 0), np.moveaxis(copy, axis, 0)
+    step = 1 + _STRETCH // max(1, source.strides[0])
+    for start in range(0, len(source), step):
+        target[start : start + step] = source[start : start + step]
+        release_pages(values)
+    return copy
+
+
 def _stored(view: _View, storage: str, buffer: memoryview) -> Stored:
-    size = _ITEM_BYTES[storage]
+    kind, size = storage_type(_FLOAT_STORAGES[storage]), _ITEM_BYTES[storage]
     strides = [stride * size for stride in view.strides]
-    values = np.ndarray(view.shape, f"u{size}", buffer, view.offset * size, strides)
-    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    return Stored(storage_type(_FLOAT_STORAGES[storage]), tuple(view.shape) or (1,), data)
+    values = np.atleast_1d(np.ndarray(view.shape, f"u{size}", buffer, view.offset * size, strides))
+
+    def whole(array: NDArray[Any]) -> Stored:
+        return Stored(kind, array.shape, array.reshape(-1).view(np.uint8))
+
+    if values.flags.c_contiguous:
+        return whole(values)
+    return Derived(kind, values.shape, lambda start, stop: whole(_gathered(values[start:stop])))
 
 
 def read_pickled(path: Path) -> dict[str, Stored]:

@@ -65,7 +65,7 @@ def rewritten(source, path, replacements=(), metadata=(), tensors=()):
 
     keys = {renamed(key): value for key, value in file.metadata.items()} | dict(metadata)
     planned = {
-        renamed(name): PlannedTensor(stored.type, stored.shape, lambda stored=stored: stored)
+        renamed(name): PlannedTensor(stored.type, stored.shape, stored.pieces)
         for name, stored in (file.tensors | dict(tensors)).items()
     }
     write_gguf(path, keys, planned)

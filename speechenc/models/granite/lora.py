@@ -3,7 +3,7 @@
 import math
 import re
 
-from speechenc.engines.storage import Stored
+from speechenc.engines.storage import F32, Derived, StorageType, Stored
 from speechenc.store.checkpoint import ADAPTER_FILE, read_json, read_safetensors
 from speechenc.store.model_file import ModelFile, setting
 
@@ -13,6 +13,17 @@ _UNSUPPORTED = ("use_dora", "alpha_pattern", "fan_in_fan_out")
 def _unwrapped(name: str) -> str:
     """Each version of transformers and PEFT has its `model` wrappers in other places."""
     return ".".join(part for part in name.split(".") if part not in ("base_model", "model"))
+
+
+def _merged(base: Stored, down: Stored, up: Stored, scale: float, kind: StorageType) -> Stored:
+    def part(start: int, stop: int) -> Stored:
+        values = scale * up.part(start, stop).floats() @ down.floats()
+        values += base.part(start, stop).floats()
+        base.release()
+        up.release()
+        return Stored.of(values)
+
+    return Derived(kind, base.shape, part)
 
 
 def merge_adapter(checkpoint: ModelFile) -> dict[str, Stored]:
@@ -36,5 +47,5 @@ def merge_adapter(checkpoint: ModelFile) -> dict[str, Stored]:
             raise checkpoint.error(f"the adapter's {stem} fits no weight of the model")
         rank = down.shape[0]
         scale = alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank)
-        merged[name] = Stored.of(base.floats() + scale * up.floats() @ down.floats())
+        merged[name] = _merged(base, down, up, scale, F32)
     return merged
