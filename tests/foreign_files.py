@@ -143,3 +143,107 @@ def shard(folder):
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
     (folder / "model.safetensors").unlink()
     return paths
+
+
+_LLAMA_CPP_TEXT = {
+    r"^dec\.": "",
+    r"^blocks": "blk",
+    "norm_(attn|ffn)": r"\1_norm",
+    r"attn\.o\.": "attn_output.",
+    r"(attn|ffn)\.": r"\1_",
+}
+_LLAMA_CPP_KEYS = {
+    "block_count": "n_layers",
+    "embedding_length": "hidden_size",
+    "feed_forward_length": "intermediate_size",
+    "attention.head_count": "n_heads",
+    "attention.head_count_kv": "n_kv_heads",
+    "attention.key_length": "head_dim",
+    "attention.layer_norm_rms_epsilon": "rms_norm_eps",
+    "rope.freq_base": "rope_theta",
+    "embedding_scale": "embedding_multiplier",
+    "attention.scale": "attention_multiplier",
+    "residual_scale": "residual_multiplier",
+    "logit_scale": "logits_scaling",
+}
+
+
+def llama_cpp_text(metadata, tensors, architecture):
+    """The language model of a float32 file of transcribe.cpp, under llama.cpp's names."""
+    own = {key.partition(".decoder.")[2]: value for key, value in metadata.items()}
+    keys = {f"{architecture}.{k}": own[leaf] for k, leaf in _LLAMA_CPP_KEYS.items() if leaf in own}
+    keys |= {key: value for key, value in metadata.items() if key.startswith("tokenizer.")}
+    weights = {renamed(n, _LLAMA_CPP_TEXT): x for n, (x, _) in tensors.items() if n[:4] == "dec."}
+    return {"general.architecture": architecture, **keys}, weights
+
+
+def interleaved(rows, head_size):
+    """Queries or keys as llama.cpp orders Granite's: the two halves of each head alternate."""
+    return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+
+
+def granite_pair(path):
+    """The mmproj and the language model, as keys and tensors, from transcribe.cpp's file."""
+    metadata, tensors = read_gguf(path)
+    text_keys, text = llama_cpp_text(metadata, tensors, "granite")
+    size = text_keys["granite.attention.key_length"]
+    text |= {n: interleaved(x, size) for n, x in text.items() if re.search(r"attn_[qk]\.", n)}
+    keys = {
+        "block_count": "encoder.n_layers",
+        "embedding_length": "encoder.hidden",
+        "attention.head_count": "encoder.n_heads",
+        "chunk_size": "encoder.context_size",
+        "max_pos_emb": "encoder.max_pos_emb",
+        "projector.head_count": "projector.n_heads",
+        "projection_dim": "decoder.hidden_size",
+    }
+    audio_keys = {f"clip.audio.{key}": metadata[f"stt.granite.{its}"] for key, its in keys.items()}
+    audio_keys |= {"general.architecture": "clip", "clip.projector_type": "granite_speech"}
+    rules = {
+        r"^enc\.input_linear": "a.input_projection",
+        r"^enc\.ctc_proj": "a.enc_ctc_out",
+        r"^enc\.ctc_bypass": "a.enc_ctc_out_mid",
+        r"^enc\.blocks": "a.blk",
+        r"^proj\.qformer\.blocks": "a.proj_blk",
+        r"^proj\.qformer\.final_norm": "a.proj_norm",
+        r"^proj\.": "a.proj_",
+        "norm_ff1": "ffn_norm",
+        "norm_ff2": "ffn_norm_1",
+        r"ff1\.(up|down)": r"ffn_\1",
+        r"ff2\.(up|down)": r"ffn_\1_1",
+        "norm_attn": "ln1",
+        "norm_post": "ln2",
+        r"norm_(self_attn|cross_attn|ffn)": r"\1_norm",
+        r"rel_pos_emb\.weight": "rel_pos_emb",
+        r"conv\.pointwise": "conv_pw",
+        r"conv\.depthwise": "conv_dw",
+        r"conv\.bn": "conv_norm",
+        r"(attn|ffn)\.": r"\1_",
+    }
+    audio = {renamed(n, rules): x for n, x in tensors.items() if n.startswith(("enc.", "proj."))}
+    return (audio_keys, audio), (text_keys, text)
+
+
+def qwen3_asr_cpp(path):
+    """The keys and tensors of predict-woo's qwen3-asr.cpp, from transcribe.cpp's file."""
+    metadata, tensors = read_gguf(path)
+    keys, weights = llama_cpp_text(metadata, tensors, "qwen3-asr")
+    for key, its in {
+        "encoder.layer_count": "n_layers",
+        "encoder.embedding_length": "d_model",
+        "encoder.attention.head_count": "n_heads",
+        "encoder.feed_forward_length": "ffn_dim",
+        "num_mel_bins": "num_mel_bins",
+        "conv_channels": "downsample_hidden",
+    }.items():
+        keys[f"qwen3-asr.audio.{key}"] = metadata[f"stt.qwen3_asr.encoder.{its}"]
+    rules = {
+        r"^enc\.": "audio.encoder.",
+        r"conv\.(\d)": lambda match: f"conv{int(match[1]) + 1}",
+        "blocks": "blk",
+        "norm_(attn|ffn)": r"\1_norm",
+        r"ffn\.fc1": "ffn_up",
+        r"ffn\.fc2": "ffn_down",
+        r"attn\.": "attn_",
+    }
+    return keys, weights | {renamed(n, rules): x for n, x in tensors.items() if n[:4] == "enc."}

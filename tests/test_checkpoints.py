@@ -66,7 +66,7 @@ def test_notes_and_counters_are_not_weights(folder):
         ("config.json", '{"model_type": "moonshine"}', "is missing"),
         ("model.safetensors", None, "no weights"),
         ("model.safetensors", "version https://git-lfs", "damaged"),
-        ("tokenizer.json", None, "no vocabulary"),
+        ("tokenizer.json", "{}", "no vocabulary"),
         ("tokenizer.json", '{"model": 3}', "tokenizer"),
         ("added_tokens.json", '{"a": []}', "tokenizer"),
     ],

@@ -1,75 +1,27 @@
 """Downloads, by the hub's real client from a stand-in on this machine."""
 
-import hashlib
 import json
 import os
 import shutil
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import pytest
 
 from tests.foreign_files import shard
 from tests.helpers import in_subprocess
-
-COMMIT = "1" * 40
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        path, files = urlsplit(self.path).path, self.server.files
-        self.server.requests.append(path)
-        name = path.rpartition("/")[2]
-        if self.server.refusal:
-            self.reply(*self.server.refusal)
-        elif "/org/repo" not in path:
-            self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
-        elif "/tree/" in path:
-            tree = [
-                {"type": "file", "path": n, "size": len(x), "oid": hashlib.sha1(x).hexdigest()}
-                for n, x in files.items()
-            ]
-            self.reply(200, json.dumps(tree).encode())
-        elif path.startswith("/api/"):
-            siblings = [{"rfilename": name} for name in files]
-            self.reply(200, json.dumps(dict(id="org/repo", sha=COMMIT, siblings=siblings)).encode())
-        elif name in files:
-            self.reply(200, files[name], {"ETag": hashlib.sha1(files[name]).hexdigest()})
-        else:
-            self.reply(404, b"", {"X-Error-Code": "EntryNotFound"})
-
-    do_HEAD = do_GET
-
-    def reply(self, status, body, headers=()):
-        self.send_response(status)
-        for header in {
-            "Content-Length": len(body),
-            "X-Repo-Commit": COMMIT,
-            **dict(headers),
-        }.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    def log_message(self, *_):
-        pass
+from tests.mock_hub import serving
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch, empty_cache):
     for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
         monkeypatch.delenv(name)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.requests, server.refusal = {}, [], None
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    with serving() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
         monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.shutdown()
 
 
 def info(name):

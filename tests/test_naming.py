@@ -35,6 +35,14 @@ def folder(tmp_path, monkeypatch):
         ("org/repo-2.0:f32", HubCheckpoint("org/repo-2.0"), "f32"),
         ("org/repo/in/file.gguf", HubFile("org/repo", "in/file.gguf"), None),
         ("org/whisper.cpp/ggml.bin:q8_0", HubFile("org/whisper.cpp", "ggml.bin"), "q8_0"),
+        ("org/repo@main", HubCheckpoint("org/repo"), None),
+        ("org/repo@v1.2:f32", HubCheckpoint("org/repo", revision="v1.2"), "f32"),
+        ("org/repo@refs/pr/7", HubCheckpoint("org/repo", revision="refs/pr/7"), None),
+        ("Whisper-Tiny@Fp16", HubCheckpoint("openai/whisper-tiny", revision="Fp16"), None),
+        ("org/repo@v2/in/a.gguf:f16", HubFile("org/repo", "in/a.gguf", revision="v2"), "f16"),
+        ("org/repo@refs/pr/7/a.bin", HubFile("org/repo", "a.bin", revision="refs/pr/7"), None),
+        ("org/repo/a.gguf@me/fix", HubFile("org/repo", "a.gguf", revision="me/fix"), None),
+        ("org/repo/a@b.gguf", HubFile("org/repo", "a@b.gguf"), None),
     ],
 )
 def test_names(name, source, kind):
@@ -56,6 +64,7 @@ def test_the_home_folder(tmp_path):
         *("", "z.gguf", "models/yours", "models/old/z.gguf", "modles/z.gguf", "modles/z.bin"),
         *("./org/repo", "../org", "/org/repo", "~/repo", "org/repo/", "org/repo/folder"),
         *("org/repo/../z.gguf", "org/repo//z.gguf", "random:org/repo", "a\0b", "x" * 300),
+        *("org/repo@", "org/repo@../x", "org/repo@a@b", "random:moonshine-tiny@v2"),
     ],
     ids=lambda name: ascii(name[:20]),
 )
@@ -70,6 +79,7 @@ def test_a_mistyped_path_is_not_a_place_on_the_hub(name):
         ("moonshin-tiny", "did you mean moonshine-tiny?"),
         ("moonshine-tiny:q9", "unknown weight type 'q9'; choose from: f32"),
         ("a.gguf:int8", "unknown weight type 'int8'"),
+        ("org/repo@v2:int8", "unknown weight type 'int8'"),
         ("org/repo:int8", "unknown weight type 'int8'"),
     ],
 )

@@ -41,6 +41,8 @@ def test_any_text_comes_back_and_its_words_take_every_token(text):
     ("pre", "expected"),
     [
         ("gpt2", [*b"0", TWELVE, *b"4", ONE_TWO_THREE]),
+        ("granite-docling", [*b"0", TWELVE, *b"4", ONE_TWO_THREE]),
+        ("refact", [*b"0124123"]),
         ("granite", [*b"0", TWELVE, *b"4", TWELVE, *b"3"]),
         ("qwen2", [*b"0124123"]),
     ],

@@ -153,7 +153,7 @@ class Derived(Stored):
         vars(self).update(type=kind, shape=shape, _part=part)
 
     @property
-    def data(self) -> Bytes:  # type: ignore[override]
+    def data(self) -> Bytes:
         return self.part(0, self.shape[0]).data
 
     def floats(self) -> Floats:

@@ -1,8 +1,10 @@
 """Writing a GGUF: from another container, from a GGUF of another type, or from random numbers."""
 
+import logging
 import math
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,28 @@ import gguf
 import numpy as np
 
 from speechenc.engines.storage import F16, F32, Q8_0, StorageType, Stored, row_ranges, storage_type
+from speechenc.errors import ModelError
 from speechenc.models.dialect import Names
 from speechenc.models.family import Extras, Family
 from speechenc.models.parameters import Parameter, Parameters, Role
 from speechenc.models.registry import CATALOGUE, Network, build_network
+from speechenc.store.checkpoint import tensor_names
 from speechenc.store.gguf_writer import PlannedTensor, write_gguf
-from speechenc.store.model_file import FORMAT_KEY, FORMAT_VERSION, RANDOM_KEY, ModelFile
+from speechenc.store.model_file import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    RANDOM_KEY,
+    ModelFile,
+)
+from speechenc.store.vocabulary import ENCODER_ONLY_KEY, EncoderOnlyError
+
+Contents = tuple[dict[str, Any], dict[str, PlannedTensor]]
+"""The keys and the tensors of a GGUF."""
+
+_DECODER_SCOPES = ("dec", "dec.blocks")
+"""Our names for the whole of a text decoder, and for its blocks."""
+
+_log = logging.getLogger("speechenc")
 
 
 def _type_for(
@@ -42,20 +60,31 @@ def _labels(kind: StorageType) -> dict[str, Any]:
     return {"general.file_type": int(file_type), FORMAT_KEY: FORMAT_VERSION}
 
 
+def _check_has_decoder(checkpoint: ModelFile, names: Names) -> None:
+    """Raise if no weight of the decoder was saved. One that lacks only some is damaged."""
+    scopes = () if names.tensors.keys().isdisjoint(_DECODER_SCOPES) else _DECODER_SCOPES
+    starts = tuple(f"{each}." for scope in scopes for each in names.stored_names(scope))
+    if starts and not any(name.startswith(starts) for name in tensor_names(checkpoint)):
+        raise EncoderOnlyError(checkpoint.path, "it was saved without its decoder")
+
+
 def _halves(network: Network) -> Iterator[tuple[bool, Any, Parameters]]:
     """Whether it is the decoder, the config, and the tensors, of each network in the file."""
     yield False, network.config, network.parameters
-    if RANDOM_KEY in network.file.metadata:
+    file, decoder, names = network.file, network.family.decoder, network.dialect.decoder
+    if RANDOM_KEY in file.metadata or ENCODER_ONLY_KEY in file.metadata:
         return
-    decoder, names = network.family.decoder, network.dialect.decoder
-    if decoder and names and decoder.is_in(network.file):
-        config, _, parameters = decoder.build(names, network.file)
+    if decoder and names and decoder.is_in(file):
+        try:
+            config, _, parameters = decoder.build(names, file)
+        except ModelError:
+            if file.container == "checkpoint":
+                _check_has_decoder(file, names)
+            raise
         yield True, config, parameters
 
 
-def _retyped(
-    network: Network, kind: StorageType
-) -> tuple[dict[str, Any], dict[str, PlannedTensor]]:
+def _retyped(network: Network, kind: StorageType) -> Contents:
     """A GGUF's keys and tensors at another type, in its own dialect and with none left out."""
     tensors = {name: _as_it_is(stored) for name, stored in network.file.tensors.items()}
     for is_decoder, _, parameters in _halves(network):
@@ -65,9 +94,7 @@ def _retyped(
     return network.file.metadata, tensors
 
 
-def _translated(
-    network: Network, kind: StorageType
-) -> tuple[dict[str, Any], dict[str, PlannedTensor]]:
+def _translated(network: Network, kind: StorageType) -> Contents:
     """The keys and tensors of any other source, in the dialect that we write."""
     family, target = network.family, network.family.dialects[0]
     metadata, tensors, configs = target.written_marks(), {}, {}
@@ -79,6 +106,8 @@ def _translated(
         for name, parameter in parameters.used.items():
             new_type = _type_for(parameter, kind, family, is_decoder)
             tensors[names.stored_names(name)[0]] = _as_it_is(parameter.stored, new_type)
+    if reason := network.file.metadata.get(ENCODER_ONLY_KEY):
+        return metadata | {ENCODER_ONLY_KEY: reason}, tensors
     extras = (
         family.extras(network.file, configs[False], configs.get(True))
         if family.extras
@@ -88,16 +117,28 @@ def _translated(
     return metadata | dict(extras.metadata), tensors
 
 
-def check_whole(checkpoint: ModelFile) -> None:
+def _contents(source: ModelFile, kind: StorageType, may_lack_text: bool = True) -> Contents:
+    if source.container == "gguf":
+        return _retyped(build_network(source), kind)
+    try:
+        return _translated(build_network(source), kind)
+    except EncoderOnlyError as lack:
+        if not may_lack_text:
+            raise
+        marked = replace(source, metadata=source.metadata | {ENCODER_ONLY_KEY: lack.reason})
+        return _translated(build_network(marked), kind)
+
+
+def check_whole(checkpoint: ModelFile, may_lack_text: bool) -> None:
     """Raise if it lacks anything that a conversion needs."""
-    _translated(build_network(checkpoint), F32)
+    _contents(checkpoint, F32, may_lack_text)
 
 
 def write_converted(source: ModelFile, name: str, type_name: str, path: Path) -> None:
     kind = storage_type(type_name)
-    metadata, tensors = (_retyped if source.container == "gguf" else _translated)(
-        build_network(source), kind
-    )
+    metadata, tensors = _contents(source, kind)
+    if reason := metadata.get(ENCODER_ONLY_KEY):
+        _log.warning("%s can only encode: %s", name, reason)
     name = name.encode(errors="replace").decode()  # A file's name need not be UTF-8.
     write_gguf(path, {"general.name": name} | metadata | _labels(kind), tensors)
 

@@ -1,32 +1,29 @@
 """Opening a model's encoder and its decoder: in one file, or in the halves of a llama.cpp pair."""
 
-import logging
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from speechenc.engines.engine import Engine
 from speechenc.errors import ModelError, UsageError
+from speechenc.files import digest
+from speechenc.loading.companions import Companions
 from speechenc.loading.naming import RandomWeights, parse_name
 from speechenc.loading.random_decoder import open_random_decoder
 from speechenc.loading.sources import DEFAULT_TYPE, open_gguf, open_stored, stored_key
 from speechenc.models.decoding.transcriber import Transcriber
-from speechenc.models.dialect import Names
+from speechenc.models.dialect import Dialect, Names
 from speechenc.models.family import Decoder
+from speechenc.models.layers.language_model_lora import adapted_tensors, is_adapter_of
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import FAMILIES, Network, build_network
 from speechenc.options import LoadOptions, Name
-from speechenc.store.gguf_reader import read_gguf
 from speechenc.store.model_file import ARCHITECTURE, RANDOM_KEY, ModelFile, setting
-from speechenc.store.vocabulary import TOKENS
+from speechenc.store.vocabulary import ENCODER_ONLY_KEY, TOKENS, TOKENS_FILE
 
 _PAIRINGS = [
     (each, each.partner) for family in FAMILIES for each in family.dialects if each.partner
 ]
-
-_log = logging.getLogger("speechenc")
 
 
 @dataclass(frozen=True)
@@ -50,15 +47,18 @@ class DecoderFile:
         return self.decoder.transcriber(engine, self.file, config, network)
 
 
-def open_network(
-    name: Name, options: LoadOptions
-) -> tuple[Network, str, Callable[[], DecoderFile | None]]:
+class DecoderFinder(Protocol):
+    def __call__(self, may_download: bool = True) -> DecoderFile | None: ...
+
+
+def open_network(name: Name, options: LoadOptions) -> tuple[Network, str, DecoderFinder]:
     """The encoder, its cache key, and how to find the decoder when it is wanted."""
     decoder = options.decoder
     source, kind = parse_name(name)
     stored, text = open_stored(source), None
-    if stored and any(partner.matches(stored) for _, partner in _PAIRINGS):
-        stored, text = _audio_half(stored, decoder), stored
+    companions = Companions(source, stored.path) if stored else None
+    if stored and companions and any(partner.matches(stored) for _, partner in _PAIRINGS):
+        stored, text = _audio_half(stored, companions, decoder), stored
         source = stored.path
     file, key = open_gguf(source, kind, stored)
     network = build_network(file, options.attention)
@@ -66,20 +66,24 @@ def open_network(
     if decoder and not partner:
         raise UsageError(f"--decoder is for a llama.cpp mmproj file, which {name} is not")
 
-    def find_decoder() -> DecoderFile | None:
+    def find_decoder(may_download: bool = True) -> DecoderFile | None:
         own, names = network.family.decoder, (partner or network.dialect).decoder
         if not (own and names):
             return None
+        beside = replace(companions or Companions(source, file.path), may_download=may_download)
         if partner:
-            half = text or _text_half(stored or file, decoder)
-            return DecoderFile(own, half, names, stored_key(half)) if half else None
+            half, beside = (text, beside) if text else _text_half(stored or file, beside, decoder)
+            adapted = half and _adapted(half, partner, beside)
+            return DecoderFile(own, adapted[0], names, adapted[1]) if adapted else None
         if isinstance(source, RandomWeights):
             made, made_key = open_random_decoder(source.name, kind or DEFAULT_TYPE)
             return DecoderFile(own, made, names, made_key)
-        if not own.is_in(file) or RANDOM_KEY in file.metadata:
+        if not own.is_in(file) or file.metadata.keys() & {RANDOM_KEY, ENCODER_ONLY_KEY}:
             return None
-        # A vocabulary in a file of its own lies beside the original, not in the cache.
-        path = stored.path if stored and TOKENS not in file.metadata else file.path
+        path = file.path
+        if stored and TOKENS not in file.metadata:
+            # A vocabulary in a file of its own lies beside the original, not in the cache.
+            path = (beside.named(TOKENS_FILE) or stored.path).with_name(stored.path.name)
         stem, _, state = key.rpartition(".")
         return DecoderFile(own, replace(file, path=path), names, f"{stem}.decoder.{state}")
 
@@ -97,36 +101,40 @@ def _are_pair(audio: ModelFile, text: ModelFile) -> bool:
     )
 
 
-def _beside(half: ModelFile, fits: Callable[[ModelFile], bool], remedy: str) -> ModelFile | None:
-    found = []
-    for path in sorted(set(half.path.parent.glob("*.gguf")) - {half.path}):
-        with suppress(ModelError):
-            if fits(file := read_gguf(path)):
-                found.append(file)
-    if len(found) > 1:
-        names = ", ".join(file.path.name for file in found)
-        raise UsageError(f"{half.path}: several files beside it fit ({names}); {remedy}")
-    if found:
-        _log.info("using %s with %s", found[0].path.name, half.path.name)
-    return found[0] if found else None
-
-
-def _audio_half(text: ModelFile, decoder: Name | None) -> ModelFile:
+def _audio_half(text: ModelFile, beside: Companions, decoder: Name | None) -> ModelFile:
     remedy = "give the mmproj file to -m, and this one to --decoder"
     if decoder:
         raise UsageError(f"{text.path} is a language model too; {remedy}")
-    if audio := _beside(text, partial(_are_pair, text=text), remedy):
+    if audio := beside.fitting(partial(_are_pair, text=text), "mmproj", remedy):
         return audio
     raise text.error(f"it is only a language model, and no mmproj file beside it fits; {remedy}")
 
 
-def _text_half(audio: ModelFile, decoder: Name | None) -> ModelFile | None:
+def _text_half(
+    audio: ModelFile, beside: Companions, decoder: Name | None
+) -> tuple[ModelFile | None, Companions]:
+    """The language model, and the files beside it."""
     if not decoder:
-        return _beside(audio, partial(_are_pair, audio), "pick one with --decoder")
+        return beside.fitting(partial(_are_pair, audio), "", "pick one with --decoder"), beside
     source, kind = parse_name(decoder)
     if kind:
         raise UsageError(f"{decoder}: a language model runs as it is stored; leave out :{kind}")
     text = open_stored(source)
     if text is None or not _are_pair(audio, text):
         raise ModelError(f"{decoder}: it is not the language model of {audio.path.name}")
-    return text
+    return text, replace(beside, source=source, path=text.path)
+
+
+def _adapted(text: ModelFile, dialect: Dialect, beside: Companions) -> tuple[ModelFile, str] | None:
+    """The language model with the LoRA that it needs, if any, and its cache key."""
+    if not dialect.needs_adapter(text):
+        return text, stored_key(text)
+    adapter = beside.fitting(partial(is_adapter_of, text), "lora", "leave only one LoRA there")
+    if not adapter and not beside.may_download:
+        return None
+    if not adapter:
+        remedy = "put the file from llama.cpp's convert_lora_to_gguf.py beside it"
+        raise text.error(f"it only follows speech with its LoRA; {remedy}")
+    stem, _, state = stored_key(text).rpartition(".")
+    tensors = text.tensors | adapted_tensors(text, adapter)
+    return replace(text, tensors=tensors), f"{stem}.{digest(state, stored_key(adapter))}"

@@ -14,11 +14,12 @@ from pathlib import Path
 from speechenc import __version__
 from speechenc.errors import ModelError, UsageError
 from speechenc.files import cache_folder, cached, digest, fingerprint, replacing
-from speechenc.loading import hub
+from speechenc.loading import hub, hub_cache
 from speechenc.loading.cache import remove_older_formats
 from speechenc.loading.naming import (
     HubCheckpoint,
     HubFile,
+    HubPlace,
     RandomWeights,
     Source,
     parse_name,
@@ -26,6 +27,7 @@ from speechenc.loading.naming import (
 )
 from speechenc.models.registry import identify
 from speechenc.options import WEIGHT_TYPES, Name
+from speechenc.store.checkpoint import read_checkpoint
 from speechenc.store.model_file import FORMAT_VERSION, ModelFile
 from speechenc.store.readers import read_model
 
@@ -46,7 +48,9 @@ def _title(source: Source) -> str:
 def _stem(source: Source, kind: str) -> str:
     """How the names of a source's cache entries begin."""
     identity = source.resolve() if isinstance(source, Path) else source
-    return f"{re.sub('[^A-Za-z0-9_-]', '_', _title(source))[:60]}-{digest(identity)[:8]}.{kind}"
+    revision = [source.revision] if isinstance(source, HubPlace) and source.revision else []
+    title = re.sub("[^A-Za-z0-9_-]", "_", "@".join([_title(source), *revision]))
+    return f"{title[:60]}-{digest(identity, *revision)[:8]}.{kind}"
 
 
 def _key(stem: str, file: ModelFile) -> str:
@@ -70,23 +74,23 @@ def _state(source: Source) -> str | None:
             raise ModelError(f"{source}: cannot read: {error.strerror}") from error
     if isinstance(source, RandomWeights):
         return "seeded"
-    snapshot = hub.local_snapshot(source.repository)
+    snapshot = hub_cache.local_snapshot(source)
     return snapshot.name[:16] if snapshot else None
 
 
 def _open(source: Path | HubCheckpoint | HubFile) -> ModelFile:
-    match source:
-        case HubCheckpoint(repository):
-            from speechenc.loading.conversion import check_whole
+    if not isinstance(source, HubCheckpoint):
+        return read_model(hub.download_file(source) if isinstance(source, HubFile) else source)
+    from speechenc.loading.conversion import check_whole
 
-            if snapshot := hub.local_snapshot(repository):
-                with suppress(ModelError):  # An interrupted download is completed below.
-                    check_whole(checkpoint := read_model(snapshot))
-                    return checkpoint
-            return read_model(hub.download_checkpoint(repository, lambda f: identify(f)[1].needed))
-        case HubFile(repository, file):
-            return read_model(hub.download_file(repository, file))
-    return read_model(source)
+    if snapshot := hub_cache.local_snapshot(source):
+        # What is interrupted, or was fetched in part by another client, is completed below.
+        with suppress(ModelError):
+            checkpoint = read_checkpoint(snapshot, hub_cache.own_files(snapshot))
+            check_whole(checkpoint, may_lack_text=hub_cache.finished_mark(snapshot).exists())
+            return checkpoint
+    snapshot = hub.download_checkpoint(source, lambda settings: identify(settings)[1].needed)
+    return read_checkpoint(snapshot, hub_cache.own_files(snapshot))
 
 
 def _write(source: Source, file: ModelFile | None, kind: str, path: Path) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from speechenc.models.dialect import Key, may_be_zero
 from speechenc.store.model_file import ModelFile, setting
-from speechenc.store.vocabulary import TOKENS, read_vocabulary
+from speechenc.store.vocabulary import ENCODER_ONLY_KEY, TOKENS, read_vocabulary
 from speechenc.text.alphabet import Alphabet
 
 
@@ -30,7 +30,8 @@ def find_blank(symbols: list[str], names: tuple[str, ...] = ("<pad>", "[PAD]")) 
 
 
 def _symbols(checkpoint: ModelFile) -> list[str]:
-    if (head := checkpoint.tensors.get("lm_head.weight")) is None:
+    head = checkpoint.tensors.get("lm_head.weight")
+    if head is None or ENCODER_ONLY_KEY in checkpoint.metadata:
         return []
     symbols: list[str] = read_vocabulary(checkpoint.path, head.shape[0])[TOKENS]
     if setting(checkpoint, "tokenizer.do_lower_case"):

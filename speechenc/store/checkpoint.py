@@ -14,13 +14,14 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 """In order of preference. Either may be in shards, listed by `<name>.index.json`."""
 ADAPTER_FILE = "adapter_model.safetensors"
 
-_SETTINGS = {
+SETTINGS = {
     "config.json": "",
     "preprocessor_config.json": "preprocessor.",
     "processor_config.json": "processor.",
     "generation_config.json": "generation.",
     "tokenizer_config.json": "tokenizer.",
 }
+"""The files that hold settings, each with what its keys are prefixed by."""
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 
 
@@ -49,18 +50,29 @@ def read_settings(folder: Path) -> ModelFile:
         raise ModelError(f"{folder}: not a checkpoint folder: it has no config.json")
     metadata = {
         key: value
-        for name, prefix in _SETTINGS.items()
+        for name, prefix in SETTINGS.items()
         for key, value in _flattened(read_json(folder / name), prefix)
     }
     return ModelFile(folder, "checkpoint", metadata, {})
 
 
-def shard_names(index: Path, prefixes: tuple[str, ...] = ("",)) -> list[str]:
-    """The files that hold the tensors whose names start with one of the prefixes."""
+def _weight_map(index: Path) -> dict[str, str]:
     places = read_json(index).get("weight_map", {})
     if not isinstance(places, dict) or not all(isinstance(f, str) for f in places.values()):
         raise ModelError(f"{index}: its weight_map is not a table of file names")
-    return sorted({Path(file).name for name, file in places.items() if name.startswith(prefixes)})
+    return places
+
+
+def shard_names(index: Path, prefixes: tuple[str, ...] = ("",)) -> list[str]:
+    """The files that hold the tensors whose names start with one of the prefixes."""
+    places = _weight_map(index).items()
+    return sorted({Path(file).name for name, file in places if name.startswith(prefixes)})
+
+
+def tensor_names(checkpoint: ModelFile) -> set[str]:
+    """All that were saved, also in shards that are absent."""
+    indexes = (checkpoint.path / f"{name}.index.json" for name in WEIGHT_FILES)
+    return set(checkpoint.tensors).union(*map(_weight_map, indexes))
 
 
 def read_safetensors(path: Path) -> dict[str, Stored]:
@@ -80,22 +92,26 @@ def read_safetensors(path: Path) -> dict[str, Stored]:
     return tensors
 
 
-def _weight_paths(folder: Path) -> list[Path]:
+def weight_paths(folder: Path, *elsewhere: Path) -> list[Path]:
+    """The files of weights that are present. Shards may also lie in the other folders."""
     for name in WEIGHT_FILES:
         if (folder / name).exists():
             return [folder / name]
         # Absent shards may be ones that were not needed. If not, a tensor will be found missing.
-        shards = [folder / shard for shard in shard_names(folder / f"{name}.index.json")]
-        if present := [shard for shard in shards if shard.exists()]:
+        shards = shard_names(folder / f"{name}.index.json")
+        paths = (each / shard for each in (*elsewhere, folder) for shard in shards)
+        if present := [path for path in paths if path.exists()]:
             return present
-    raise ModelError(f"{folder}: no weights: expected {' or '.join(WEIGHT_FILES)}")
+    return []
 
 
-def read_checkpoint(folder: Path) -> ModelFile:
+def read_checkpoint(folder: Path, *elsewhere: Path) -> ModelFile:
     from speechenc.store.pickled import read_pickled
 
     checkpoint = read_settings(folder)
-    for path in _weight_paths(folder):
+    if not (paths := weight_paths(folder, *elsewhere)):
+        raise ModelError(f"{folder}: no weights: expected {' or '.join(WEIGHT_FILES)}")
+    for path in paths:
         read = read_safetensors if path.suffix == ".safetensors" else read_pickled
         checkpoint.tensors.update(read(path))
     return checkpoint

@@ -9,6 +9,8 @@ from speechenc.store.vocabulary import CONTROL, UNKNOWN, UNUSED
 class PreTokenizer(NamedTuple):
     pattern: str
     nfc: bool = False
+    lone_digits: bool = False
+    """Whether each digit is split off before the pattern applies."""
 
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -17,11 +19,12 @@ _BY_DIGITS = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 PRE_TOKENIZERS = {
-    **dict.fromkeys(("gpt2", "gpt-2"), PreTokenizer(_GPT2)),
+    **dict.fromkeys(("gpt2", "gpt-2", "granite-docling"), PreTokenizer(_GPT2)),
+    **dict.fromkeys(("refact", "starcoder"), PreTokenizer(_GPT2, lone_digits=True)),
     **dict.fromkeys(("granite", "dbrx"), PreTokenizer(_BY_DIGITS % "{1,3}")),
     "qwen2": PreTokenizer(_BY_DIGITS % "", nfc=True),
 }
-"""By the value of `tokenizer.ggml.pre`. Of two names, the second is llama.cpp's."""
+"""By the value of `tokenizer.ggml.pre`, as transcribe.cpp and llama.cpp write it."""
 
 _SPECIAL_SPELLINGS = re.compile(
     r"<\|.+\|>|</?s>|<(?:unk|pad|asr_text)>|<<ST_\d+>>|\[PAD\d+\]|__[a-z]{3}(?:_[A-Z][a-z]{3})?__"

@@ -15,6 +15,21 @@ MERGES = "tokenizer.ggml.merges"
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
+TOKENS_FILE = "tokenizer.bin"
+ENCODER_ONLY_KEY = "speechenc.encoder_only"
+"""In a file whose source lacked what it takes to write text: what that was."""
+
+
+class EncoderOnlyError(ModelError):
+    """A checkpoint cannot give text, though its encoder may be whole."""
+
+    def __init__(self, folder: Path, reason: str) -> None:
+        super().__init__(folder, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return ": ".join(map(str, self.args))
+
 
 def filler(number: int) -> str:
     return f"<|unused_{number}|>"
@@ -38,6 +53,9 @@ def _merges(folder: Path, model: dict[str, Any]) -> list[str]:
 
 def read_vocabulary(folder: Path, size: int) -> dict[str, Any]:
     """Tokens, their types and merges. Numbers below `size` with no token get a filler."""
+    if not any((folder / name).exists() for name in ("tokenizer.json", "vocab.json")):
+        lack = "it was saved without tokenizer.json or vocab.json"
+        raise EncoderOnlyError(folder, f"{lack} (copy in the tokenizer that it was trained with)")
     try:
         return _read_vocabulary(folder, size)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -85,7 +103,7 @@ def read_chat_template(folder: Path) -> dict[str, str]:
 
 def read_tokens_beside(file: ModelFile) -> list[str]:
     """The tokens of CrispASR's `tokenizer.bin` beside a model, each stored after its length."""
-    path = file.path.with_name("tokenizer.bin")
+    path = file.path.with_name(TOKENS_FILE)
     if not path.exists():
         remedy = f"convert a source that has one or, for CrispASR's, put its {path.name} beside it"
         raise file.error(f"it holds no vocabulary; {remedy}")

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,13 @@ class Tokenizer:
         self._is_byte_level = str(kind) == "gpt2"
         named = str(file.metadata.get("tokenizer.ggml.pre", "default"))
         self._pre = (pre or "gpt2") if named == "default" else named
+
+    def name_placeholders(self, tokens: Mapping[int, str]) -> None:
+        """Spell these tokens, by number, where a converter has left `[PAD<number>]`."""
+        lost = {n: token for n, token in tokens.items() if self.token(n) == f"[PAD{n}]"}
+        if lost:
+            self._tokens = [lost.get(number, token) for number, token in enumerate(self._tokens)]
+            vars(self).pop("_numbers", None)
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -132,7 +139,8 @@ def _byte_pair_encoder(
     is_compiled = hasattr(library.Tokenizer, "compile")
     options = {"byte_level": True} if is_compiled else {}
     encoder = library.Tokenizer(library.models.BPE(numbers, merges, **options))
-    steps = [library.pre_tokenizers.Split(library.Regex(pre.pattern), "isolated")]
+    patterns = [r"\p{N}"] * pre.lone_digits + [pre.pattern]
+    steps = [library.pre_tokenizers.Split(library.Regex(each), "isolated") for each in patterns]
     if not is_compiled:
         steps.append(library.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
     encoder.pre_tokenizer = library.pre_tokenizers.Sequence(steps)

@@ -1,8 +1,8 @@
 """Granite's language model: its settings, and its names in each GGUF dialect that holds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from speechenc.models.dialect import Names, keys_under, may_be_zero
+from speechenc.models.dialect import Names, keys_under, leading_size, may_be_zero
 from speechenc.models.layers.language_model import LanguageModelConfig
 from speechenc.models.layers.language_model_names import (
     CRISPASR_KEYS,
@@ -10,6 +10,9 @@ from speechenc.models.layers.language_model_names import (
     TRANSCRIBE_CPP_KEYS,
     llama_cpp_partner,
 )
+
+GRANITE_3 = range(49_000, 50_000)
+"""The size of its vocabulary, by which it is told from 4.x."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +47,7 @@ CRISPASR = Names(
     LLAMA_CPP_TENSORS,
 )
 
-LLAMA_CPP = llama_cpp_partner(
+_LLAMA_CPP = llama_cpp_partner(
     "granite",
     embedding_scale="granite.embedding_scale",
     attention_scale="granite.attention.scale",
@@ -52,4 +55,7 @@ LLAMA_CPP = llama_cpp_partner(
     logit_divisor="granite.logit_scale",
     end_token="tokenizer.ggml.eos_token_id",
     adjacent_pairs=lambda _: True,
+)
+LLAMA_CPP = replace(
+    _LLAMA_CPP, needs_adapter=lambda file: leading_size(file, "token_embd.weight") in GRANITE_3
 )

@@ -3,7 +3,8 @@
 import math
 import re
 
-from speechenc.engines.storage import F32, Derived, StorageType, Stored
+from speechenc.engines.storage import F32, Stored
+from speechenc.models.layers import language_model_lora as lora
 from speechenc.store.checkpoint import ADAPTER_FILE, read_json, read_safetensors
 from speechenc.store.model_file import ModelFile, setting
 
@@ -13,17 +14,6 @@ _UNSUPPORTED = ("use_dora", "alpha_pattern", "fan_in_fan_out")
 def _unwrapped(name: str) -> str:
     """Each version of transformers and PEFT has its `model` wrappers in other places."""
     return ".".join(part for part in name.split(".") if part not in ("base_model", "model"))
-
-
-def _merged(base: Stored, down: Stored, up: Stored, scale: float, kind: StorageType) -> Stored:
-    def part(start: int, stop: int) -> Stored:
-        values = scale * up.part(start, stop).floats() @ down.floats()
-        values += base.part(start, stop).floats()
-        base.release()
-        up.release()
-        return Stored.of(values)
-
-    return Derived(kind, base.shape, part)
 
 
 def merge_adapter(checkpoint: ModelFile) -> dict[str, Stored]:
@@ -43,9 +33,9 @@ def merge_adapter(checkpoint: ModelFile) -> dict[str, Stored]:
         name = names.get(_unwrapped(f"{stem}.weight"), "")
         down, up = (adapter.get(f"{stem}.lora_{half}.weight") for half in "AB")
         base = checkpoint.tensors.get(name)
-        if not (down and up and base) or base.shape != (up.shape[0], down.shape[-1]):
+        if not (down and up and base and lora.fits(base, down, up)):
             raise checkpoint.error(f"the adapter's {stem} fits no weight of the model")
         rank = down.shape[0]
         scale = alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank)
-        merged[name] = _merged(base, down, up, scale, F32)
+        merged[name] = lora.merged(base, down, up, scale, F32)
     return merged

@@ -109,15 +109,14 @@ CHECKPOINT = Dialect(
     encoder=Names(
         _checkpoint_keys("encoder"),
         {
-            "enc.conv.0": "encoder.conv1",
-            "enc.conv.norm": "encoder.groupnorm",
-            "enc.conv.1": "encoder.conv2",
-            "enc.conv.2": "encoder.conv3",
-            "enc.blocks": "encoder.layers",
+            "enc": "encoder|",  # An encoder that was saved alone has no prefix.
+            **{f"conv.{number}": f"conv{number + 1}" for number in range(3)},
+            "conv.norm": "groupnorm",
+            "blocks": "layers",
             "norm_attn": "input_layernorm",
             "attn": "self_attn",
             "norm_ffn": "post_attention_layernorm",
-            "enc.final_norm": "encoder.layer_norm",
+            "final_norm": "layer_norm",
             **_PROJECTIONS,
         },
         prefixes=("model.", ""),
