@@ -34,8 +34,11 @@ def _variant(source: ModelFile, is_plus: bool) -> str:
     """transcribe.cpp picks its instruction by this. That of 4.0 is the one that all understand."""
     if is_plus:
         return "granite-speech-4.1-2b-plus"
-    punctuating = "granite-speech-4.1-2b"  # Only its name tells it from 4.0.
-    return punctuating if punctuating in str(source.path.resolve()) else "granite-4.0-1b-speech"
+    # Its settings are those of 4.0. A copy under another name still has its second CTC head.
+    punctuating = "granite-speech-4.1-2b"
+    if punctuating in str(source.path.resolve()) or (source.path / "out_llm.safetensors").exists():
+        return punctuating
+    return "granite-4.0-1b-speech"
 
 
 def _extras(source: ModelFile, config: Config, decoder: DecoderConfig) -> Extras:

@@ -1,4 +1,4 @@
-"""The names that four converters and two checkpoint layouts give to Qwen3-ASR."""
+"""The names that five converters and two checkpoint layouts give to Qwen3-ASR."""
 
 from collections.abc import Mapping
 
@@ -100,6 +100,26 @@ QWENASR = Dialect(
         {**LLAMA_CPP_TENSORS, "dec": "thinker"},
     ),
     requires=_chunks("qwenasr.audio."),
+)
+
+QWEN3_ASR_CPP = Dialect(
+    "qwen3-asr.cpp",
+    {ARCHITECTURE: "qwen3-asr", "qwen3-asr.audio.encoder.layer_count": PRESENT},
+    encoder=Names(
+        keys_under(
+            "qwen3-asr.",
+            layers="audio.encoder.layer_count",
+            width="audio.encoder.embedding_length",
+            heads="audio.encoder.attention.head_count",
+            hidden="audio.encoder.feed_forward_length",
+            output_width="embedding_length",
+            channels="audio.conv_channels",
+        ),
+        {"enc": "audio.encoder", **_convolutions("conv{}"), **_GGML_BLOCKS},
+    ),
+    decoder=_language_model(llama_cpp_keys("qwen3-asr"), LLAMA_CPP_TENSORS),
+    # The second is set in the forced aligner, which is another model.
+    requires={"qwen3-asr.audio.num_mel_bins": BANK.bands, "qwen3-asr.classify_num": None},
 )
 
 CRISPASR = Dialect(
@@ -211,4 +231,12 @@ ORIGINAL_CHECKPOINT = _checkpoint(
     {"dec": "thinker.model", "dec.output": "thinker.lm_head"},
 )
 
-DIALECTS = (TRANSCRIBE_CPP, QWENASR, CRISPASR, LLAMA_CPP, CHECKPOINT, ORIGINAL_CHECKPOINT)
+DIALECTS = (
+    TRANSCRIBE_CPP,
+    QWENASR,
+    QWEN3_ASR_CPP,
+    CRISPASR,
+    LLAMA_CPP,
+    CHECKPOINT,
+    ORIGINAL_CHECKPOINT,
+)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from speechenc.models.decoding.autoregressive import ChatTranscriber
 from speechenc.models.decoding.search import Hypothesis
@@ -11,12 +12,25 @@ from speechenc.options import DecodeOptions
 from speechenc.text.languages import LANGUAGES, choose_language, usual_code
 
 _START, _END, _TEXT = "<|im_start|>", "<|im_end|>", "<asr_text>"
+_SPECIAL_TOKENS = {
+    151643: "<|endoftext|>",
+    151644: _START,
+    151645: _END,
+    151669: "<|audio_start|>",
+    151670: "<|audio_end|>",
+    151704: _TEXT,
+}
+"""By their numbers in the published vocabulary."""
 
 
 class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
     supported_options = ("language", "prompt")
     split = "qwen2"
-    special_tokens = ("<|endoftext|>", _START, _END, "<|audio_start|>", "<|audio_end|>", _TEXT)
+    special_tokens = tuple(_SPECIAL_TOKENS.values())
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.tokenizer.name_placeholders(_SPECIAL_TOKENS)  # CrispASR's early files lack them.
 
     def validate(self, options: DecodeOptions) -> DecodeOptions:
         names = [language.name for language in LANGUAGES]
