@@ -148,7 +148,7 @@ def _random_values(name: str, parameter: Parameter) -> Iterator[Stored]:
     shape, role = parameter.stored.shape, parameter.role
     generator = np.random.default_rng(zlib.crc32(name.encode()))
     is_product = role in (Role.MATRIX, Role.KERNEL)
-    for start, stop in row_ranges(shape):
+    for start, stop in row_ranges(shape, pieces=4):
         values = generator.random((stop - start, *shape[1:]), np.float32)
         values -= 0.5
         values *= math.sqrt(12 / math.prod(shape[1:])) if is_product else 0.4
