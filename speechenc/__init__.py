@@ -1,7 +1,6 @@
 """Run speech models from GGUF files on ggml. Start with `load`."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from speechenc import errors
 from speechenc.errors import AudioError as AudioError
@@ -12,6 +11,7 @@ from speechenc.errors import SpeechencError as SpeechencError
 from speechenc.errors import UsageError as UsageError
 
 __version__ = "0.1.0"
+TYPE_CHECKING = False  # `typing` is slow to import, and Ctrl-C is not caught yet.
 
 _MODULES = {
     "api": ("Model", "load"),
@@ -20,7 +20,10 @@ _MODULES = {
     "corpus.summary": ("Summary",),
     "loading.description": ("describe",),
     "loading.sources": ("convert",),
-    "results": ("CtcTranscript", "Embeddings", "Segment", "Transcript", "Word"),
+    "results": (
+        *("CtcTranscript", "Embeddings", "Segment", "Transcript", "Word"),
+        *("Region", "VoiceActivity"),
+    ),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
@@ -34,8 +37,10 @@ if TYPE_CHECKING:
     from speechenc.loading.sources import convert as convert
     from speechenc.results import CtcTranscript as CtcTranscript
     from speechenc.results import Embeddings as Embeddings
+    from speechenc.results import Region as Region
     from speechenc.results import Segment as Segment
     from speechenc.results import Transcript as Transcript
+    from speechenc.results import VoiceActivity as VoiceActivity
     from speechenc.results import Word as Word
 else:
 

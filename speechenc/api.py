@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,6 +15,8 @@ from speechenc.engines.engine import Engine
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.loading.description import cannot_serve
 from speechenc.loading.open import open_network
+from speechenc.mapping import MappedFile
+from speechenc.models.detector import Detector
 from speechenc.options import (
     DEFAULT_MODEL,
     Align,
@@ -24,6 +27,7 @@ from speechenc.options import (
     Name,
     Task,
     Transcribe,
+    Vad,
     options_from,
 )
 from speechenc.pipeline.alignment import aligned, with_word_times
@@ -33,7 +37,8 @@ from speechenc.pipeline.recognizer import CtcRecognizer, Recognizer, warn_if_emp
 from speechenc.pipeline.steps import watched
 from speechenc.pipeline.stopwatch import Stopwatch
 from speechenc.pipeline.transcription import ChunkRecognizer
-from speechenc.results import CtcTranscript, Embeddings, Result, Transcript
+from speechenc.pipeline.vad.detection import Detection
+from speechenc.results import CtcTranscript, Embeddings, Result, Transcript, VoiceActivity
 from speechenc.store.model_file import RANDOM_KEY
 
 _DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
@@ -76,14 +81,17 @@ class Model:
         self.stopwatch = Stopwatch()
         with self.stopwatch.stage("load"), serial_numpy():
             self.engine = Engine(options.device, options.threads)
-            self._release = weakref.finalize(self, self.engine.close)
+            self._release: weakref.finalize[[], Any] = weakref.finalize(self, self.engine.close)
             self.network, key, self.find_decoder = open_network(name, options)
-            self.engine.prepare(self.network.parameters.matrices, key)
+            self.engine.prepare(self.network.parameters.matrices, key, self.network.file.mapping)
         self.name = os.fspath(name)
         if RANDOM_KEY in self.network.file.metadata and not self.name.lower().startswith("random:"):
             self.name = f"random:{self.name}"
         self.frames = FramePipeline(self.name, self.network, self.engine, self.stopwatch)
-        self._aligners: dict[str, Model] = {}
+        self._helpers: dict[str, Model] = {}
+        self._loading = threading.RLock()
+        self._release.detach()  # A stream holds on to the frames, and may outlive this object.
+        self._release = weakref.finalize(self.frames, self.engine.close)
 
     @_keywords(Encode)
     def encode(self, audio: Audio, task: Encode) -> Embeddings:
@@ -117,13 +125,32 @@ class Model:
         """Times for every word of a known transcript, written as people write it."""
         return Transcript.join(self._align(audio, task))
 
+    @_keywords(Vad)
+    def vad(self, audio: Audio, task: Vad) -> VoiceActivity:
+        """Where speech is, and its probability in each frame."""
+        return VoiceActivity.join(self._vad(audio, task))
+
+    @_keywords(Vad)
+    def vad_stream(self, audio: Audio, task: Vad) -> Iterator[VoiceActivity]:
+        return self._vad(audio, task)
+
     def run(self, audio: Audio, task: Task) -> Iterator[Result]:
         """The pieces of any task's result."""
         if isinstance(task, Encode):
             return embeddings(self.frames, audio, task)
+        if isinstance(task, Vad):
+            return self._vad(audio, task)
         if isinstance(task, Transcribe):
             return self._transcribe(audio, task)
         return self._align(audio, task) if isinstance(task, Align) else self._ctc(audio, task)
+
+    def _vad(self, audio: Audio, task: Vad) -> Iterator[VoiceActivity]:
+        return watched(self._detection().regions(audio, task), task)
+
+    def _detection(self) -> Detection:
+        if not isinstance(detector := self.network.encoder, Detector):
+            raise cannot_serve(self.name, "vad", "it is not a voice activity detector")
+        return Detection(self.frames, detector)
 
     def _ctc(self, audio: Audio, task: Task) -> Iterator[CtcTranscript]:
         steps = self._ctc_head("ctc").recognize(audio, task)
@@ -136,6 +163,10 @@ class Model:
     def _transcribe(self, audio: Audio, task: Transcribe) -> Iterator[Transcript]:
         recognizer = self.recognizer
         decoding = recognizer.validate(options_from(vars(task), DecodeOptions), task.aligner)
+        if task.vad:
+            # It needs a small part of one core, and more threads would spin beside the decoder's.
+            detector = self._helper(task.vad, LoadOptions(device="cpu", threads=1))
+            recognizer = recognizer.guided_by(detector._detection())
         if task.aligner or (task.words and not recognizer.times_words):
             steps = recognizer.recognize(audio, task, replace(decoding, words=False))
             steps = with_word_times(steps, self._aligner(task.aligner))
@@ -143,10 +174,15 @@ class Model:
             steps = recognizer.recognize(audio, task, decoding)
         return warn_if_empty(watched(steps, task), name_of(audio))
 
-    @cached_property
+    @property
     def recognizer(self) -> Recognizer:
         """What `transcribe` runs. A decoder's weights load on first use."""
-        with self.stopwatch.stage("load"), serial_numpy():
+        with serial_numpy(), self._loading, self.engine.watch.guarding():
+            return self._recognizer
+
+    @cached_property
+    def _recognizer(self) -> Recognizer:
+        with self.stopwatch.stage("load"):
             if decoder := self.find_decoder():
                 return ChunkRecognizer(self.frames, decoder.transcriber(self.engine))
         reason = "it has neither a text decoder nor a CTC head"
@@ -164,18 +200,26 @@ class Model:
     def _aligner(self, name: Name | None) -> CtcRecognizer:
         if not name and self.network.encoder.alphabet:
             return self._ctc_head("align")
-        name, engine = os.fspath(name or _DEFAULT_ALIGNER), self.engine
-        if name not in self._aligners:
+        placement = LoadOptions(device=self.engine.device.name, threads=self.engine.thread_counts)
+        return self._helper(name or _DEFAULT_ALIGNER, placement)._ctc_head("align")
+
+    def _helper(self, name: Name, placement: LoadOptions) -> "Model":
+        """An aligner or a detector, loaded on first use."""
+        if (name := os.fspath(name)) not in self._helpers:
             with self.stopwatch.stage("load"):
-                placement = LoadOptions(device=engine.device.name, threads=engine.thread_counts)
-                self._aligners[name] = Model(name, placement)
-        return self._aligners[name]._ctc_head("align")
+                self._helpers[name] = Model(name, placement)
+        return self._helpers[name]
+
+    @property
+    def files(self) -> list[MappedFile]:
+        """The GGUFs that have been loaded: the encoder's, then any decoder's and aligner's."""
+        return [file for each in (self, *self._helpers.values()) for file in each.engine.files]
 
     def close(self) -> None:
         """Free the threads and memory now, rather than when the model is collected."""
         self._release()
-        for aligner in self._aligners.values():
-            aligner.close()
+        for helper in list(self._helpers.values()):
+            helper.close()
 
     def __enter__(self) -> Self:
         return self

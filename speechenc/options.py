@@ -44,6 +44,10 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
         raise UsageError(f"{option} cannot be {value!r}; choose from: {', '.join(choices)}")
 
 
+def _is_index(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) >= 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions:
     """Where a model runs, and which of its variants."""
@@ -68,6 +72,8 @@ class AudioOptions:
     """The encoding of a file with no header."""
     channels: int | None = None
     """Of `raw` PCM."""
+    track: int | str | None = None
+    """An audio track: its number from 0, or the language that it is tagged with."""
     channel: int | Literal["mix"] = "mix"
     offset: float = 0
     duration: float | None = None
@@ -91,15 +97,24 @@ class AudioOptions:
             raise UsageError(
                 f"--channels is for --raw, from 1 to {MOST_CHANNELS}; --channel picks one"
             )
-        is_number = isinstance(self.channel, Integral) and int(self.channel) >= 0
-        if self.channel != "mix" and not is_number:
+        is_word = isinstance(self.track, str) and self.track[:1].isalnum()
+        if not (self.track is None or is_word or _is_index(self.track)):
+            raise UsageError(f"the track must be a number from 0 or a language, not {self.track!r}")
+        if self.channel != "mix" and not _is_index(self.channel):
             raise UsageError(f"the channel must be mix, or a number from 0, not {self.channel!r}")
         if not 0 <= self.offset < math.inf:
             raise UsageError(f"the offset must be 0 or more seconds, not {self.offset:g}")
         if self.duration is not None and not self.duration > 0:
             raise UsageError(f"the duration must be more than 0 seconds, not {self.duration:g}")
 
+    @property
+    def track_language(self) -> str | None:
+        """The language whose track is read, if there is one and `track` names no other."""
+        return None
+
     def check_source(self, is_array: bool) -> None:
+        if is_array and self.track:
+            raise UsageError("an array of samples has no tracks; `channel` picks a column")
         if is_array and (self.sample_rate is None or self.raw):
             raise UsageError("an array of samples needs `sample_rate`, and cannot be `raw`")
         if not is_array and self.sample_rate is not None and not self.raw:
@@ -129,6 +144,7 @@ class Task(AudioOptions):
     formats: ClassVar[tuple[str, ...]] = TEXT_FORMATS
     folder_format: ClassVar[str] = "txt"
     stream_format: ClassVar[str] = "txt"
+    auto_device: ClassVar[str] = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,10 +176,18 @@ class Transcribe(DecodeOptions, Task):
 
     aligner: Name | None = None
     """The CTC model that times the words."""
+    vad: Name | None = None
+    """The detector whose regions of speech are all that is transcribed."""
 
     def __post_init__(self) -> None:
         Task.__post_init__(self)
         DecodeOptions.__post_init__(self)
+        if self.vad and self.chunk == 0:
+            raise UsageError("--vad cuts the audio at its regions; leave out --chunk 0")
+
+    @property
+    def track_language(self) -> str | None:
+        return self.language
 
 
 @dataclass(frozen=True)
@@ -173,7 +197,36 @@ class Align(Task):
     text: str
 
 
-TASKS = {task.name: task for task in (Encode, Ctc, Transcribe, Align)}
+@dataclass(frozen=True, kw_only=True)
+class Vad(Task):
+    """Lengths are in seconds. The defaults are those of Silero's `get_speech_timestamps`."""
+
+    name = "vad"
+    default_model, auto_device = "silero-vad", "cpu"  # A GPU takes an LSTM's steps one by one.
+    formats = ("tsv", "json", "jsonl", "rttm", "segments")
+    folder_format, stream_format = "tsv", "segments"
+
+    threshold: float = 0.5
+    min_speech: float = 0.25
+    max_speech: float | None = None
+    min_silence: float = 0.1
+    speech_pad: float = 0.03
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chunk is not None:
+            raise UsageError("vad has no windows to set; leave out `chunk`")
+        if not 0 < self.threshold < 1:
+            raise UsageError(f"the threshold must be between 0 and 1, not {self.threshold:g}")
+        for name in ("min_speech", "min_silence", "speech_pad"):
+            if not 0 <= (seconds := getattr(self, name)) < 1e9:
+                raise UsageError(f"--{name.replace('_', '-')} takes seconds, not {seconds:g}")
+        least = self.min_speech + 2 * self.speech_pad + 0.1
+        if self.max_speech is not None and not self.max_speech >= least:
+            raise UsageError(f"--max-speech must be {least:g} s or more, not {self.max_speech:g}")
+
+
+TASKS = {task.name: task for task in (Encode, Ctc, Transcribe, Align, Vad)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,6 +294,8 @@ class Request:
             raise TypeError(f"{task.name} takes no option {min(unknown)!r}")
         if values.get("channel") == "each":
             values |= {"channel": "mix", "each_channel": True}
+        if values.get("device", "auto") == "auto":
+            values["device"] = task.auto_device
         if values.get("format") is not None:
             check_choice("format", values["format"], task.formats)
         return cls(

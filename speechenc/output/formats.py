@@ -4,18 +4,22 @@ from functools import partial
 
 from speechenc.errors import UsageError
 from speechenc.extras import require_extra
-from speechenc.options import SUBTITLES, TEXT_FORMATS, Encode, FormatOptions, Task
+from speechenc.options import SUBTITLES, TEXT_FORMATS, Encode, FormatOptions, Task, Vad
 from speechenc.output.sink import Writer
 
 
 def writer_for(task: Task, format: str, options: FormatOptions) -> Writer:
+    if isinstance(task, Vad):
+        from speechenc.output.region_formats import REGION_WRITERS
+
+        return REGION_WRITERS[format]
     if format == "parquet":
         require_extra("parquet", "parquet")
         from speechenc.output.parquet import write_embeddings, write_transcript
 
         return write_embeddings if isinstance(task, Encode) else write_transcript
     if format in SUBTITLES:
-        from speechenc.output.subtitles import write_srt, write_vtt
+        from speechenc.output.subtitles.writers import write_srt, write_vtt
 
         return partial(write_srt if format == "srt" else write_vtt, options=options)
     if format in TEXT_FORMATS and not isinstance(task, Encode):
