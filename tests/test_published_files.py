@@ -15,7 +15,9 @@ import speechenc
 from reference.checkpoints import SHAPES, random_tensor, voice_like, write_random_weights
 from reference.corpus import relative_error
 from speechenc.models.decoding.streams import Streams
+from speechenc.models.decoding.transcriber import ChunkTranscript
 from speechenc.models.layers.language_model import LanguageModel
+from speechenc.results import Segment
 from tests.foreign_files import (
     Type,
     granite_pair,
@@ -212,11 +214,13 @@ def test_seamless_needs_a_language(checkpoint, cli):
 @pytest.mark.parametrize(("chunk", "parts"), [(None, 2), (20, 1), (0, 1)])
 def test_seamless_reads_15_seconds_at_a_time(checkpoint, monkeypatch, chunk, parts):
     with speechenc.load(checkpoint("seamless")) as model:
-        transcriber, lengths = model.recognizer.transcriber, []
-        monkeypatch.setattr(transcriber, "limit", lambda clip, _: lengths.append(clip.seconds) or 1)
-        monkeypatch.setattr(
-            transcriber, "decode", lambda r, *_: [SimpleNamespace(tokens=[], ending="end")] * len(r)
-        )
+        lengths = []
+
+        def read(clips, _):
+            lengths.extend(clip.seconds for clip in clips)
+            return [ChunkTranscript((Segment(0, clip.seconds, "word " * 40),)) for clip in clips]
+
+        monkeypatch.setattr(model.recognizer.transcriber, "transcribe", read)
         model.transcribe(voice_like(19 * 16000), sample_rate=16000, language="en", chunk=chunk)
     assert len(lengths) == parts
     assert parts == 1 or max(lengths) <= 15
