@@ -40,6 +40,7 @@ from speechenc.pipeline.transcription import ChunkRecognizer
 from speechenc.pipeline.vad.detection import Detection
 from speechenc.results import CtcTranscript, Embeddings, Result, Transcript, VoiceActivity
 from speechenc.store.model_file import RANDOM_KEY
+from speechenc.store.vocabulary import ENCODER_ONLY_KEY
 
 _DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
 
@@ -194,7 +195,8 @@ class Model:
 
     def _ctc_head(self, command: str, reason: str = "it has no CTC head") -> CtcRecognizer:
         if not (alphabet := self.network.encoder.alphabet):
-            raise cannot_serve(self.name, command, reason)
+            lack = self.network.file.metadata.get(ENCODER_ONLY_KEY, reason)
+            raise cannot_serve(self.name, command, lack)
         return CtcRecognizer(self.frames, alphabet)
 
     def _aligner(self, name: Name | None) -> CtcRecognizer:

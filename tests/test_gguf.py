@@ -63,7 +63,7 @@ def test_writing_keeps_every_value_and_its_type(varied, tmp_path):
 
     file = gguf_reader.read_gguf(varied)
     tensors = {
-        name: gguf_writer.PlannedTensor(stored.type, stored.shape, lambda stored=stored: stored)
+        name: gguf_writer.PlannedTensor(stored.type, stored.shape, stored.pieces)
         for name, stored in file.tensors.items()
     }
     gguf_writer.write_gguf(tmp_path / "copy.gguf", file.metadata, tensors)

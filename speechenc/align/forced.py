@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.align.spelling import Spelling, spoken_length
+from speechenc.align.subwords import frame_ends, in_letters
 from speechenc.align.viterbi import AHEAD, best_path
 from speechenc.align.word_times import overlapping, place_words
 from speechenc.arrays import Floats, Indices, Seconds
@@ -59,7 +60,7 @@ def align_words(
     A word that is timed from its neighbours has probability 0. Text that is too long, or is not
     what is said, gets such times if a decoder has heard it. Else the error calls the audio `name`.
     """
-    given, stream, recording = text.split(), iter(pieces), _Recording()
+    given, stream, recording = text.split(), in_letters(pieces), _Recording()
     written = [_COLOUR.sub("", word) or word[0] for word in given]
     if not was_heard and not any(map(spoken_length, written)):
         raise AudioError(f"{name}: its transcript has no words")
@@ -141,11 +142,11 @@ def _found_words(
     written: list[str], owners: Indices, times: Seconds, chances: Floats, duration: float
 ) -> dict[int, Word]:
     """By their number, the words whose letters the path passes through."""
-    step = float(times[1] - times[0]) if len(times) > 1 else duration
+    ends = frame_ends(times, duration)
     words = {}
     for number, group in groupby(np.flatnonzero(owners >= 0), lambda frame: int(owners[frame])):
         frames = list(group)
-        start, end = float(times[frames[0]]), float(times[frames[-1]]) + step
+        start, end = float(times[frames[0]]), float(ends[frames[-1]])
         chance = round(float(chances[frames].mean()), 4)
         words[number] = Word(written[number], round(start, 3), round(end, 3), chance)
     return words

@@ -1,13 +1,15 @@
 """Parameters as operations take them. How a device holds them is up to its lowering."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
 from speechenc.arrays import Floats
-from speechenc.engines.storage import F32, Stored
+from speechenc.engines.storage import F32, Stored, row_ranges
 
 STRIP = 64  # Columns of a `Table` that one task sums.
 
@@ -53,6 +55,23 @@ class Matrix:
         parts = [part.floats().reshape(-1, self.inputs, self.taps) for part in self.parts]
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return np.ascontiguousarray(joined.transpose(0, 2, 1))
+
+    def pieces(self, unit: int) -> Iterator["Matrix"]:
+        """The weights, whole `unit`s of outputs at a time. Those gone by take no memory."""
+        if self.groups > 1:
+            yield self
+            return
+        firsts = [0, *accumulate(part.shape[0] for part in self.parts)]
+        for start, stop in row_ranges((self.outputs, self.inputs, self.taps), unit=unit):
+            yield Matrix(
+                tuple(
+                    part.part(max(start, first) - first, min(stop, last) - first)
+                    for part, first, last in zip(self.parts, firsts, firsts[1:], strict=False)
+                    if start < last and first < stop
+                )
+            )
+            for part in self.parts:
+                part.release()
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,7 +88,7 @@ def describe(name: Name) -> Description:
         layers = _layers(network.encoder)
     # A random decoder is only written for what runs it.
     is_random = isinstance(parse_name(name)[0], RandomWeights)
-    has_decoder = (network.family.decoder if is_random else find_decoder()) is not None
+    has_decoder = (network.family.decoder if is_random else find_decoder(False)) is not None
     return Description(
         model=os.fspath(name),
         file=str(file.path),

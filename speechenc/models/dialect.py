@@ -115,6 +115,8 @@ class Dialect:
     """Makes the tensors that the file holds in another shape, under the names they would have."""
     partner: "Dialect | None" = None
     """The dialect of a second file, which holds the decoder."""
+    needs_adapter: Callable[[ModelFile], bool] = lambda _: False
+    """Whether such a second file is incomplete without the LoRA in a third."""
     needed: tuple[str, ...] = ("",)
     """Prefixes of the tensors in use, so that other shards of a checkpoint are not downloaded."""
 

@@ -89,6 +89,7 @@ class Encoder(ABC):
 @dataclass(frozen=True)
 class Published:
     repository: str
+    """Its place on the hub: `org/repo` for a checkpoint, or `org/repo/FILE`."""
     config: object
     """Its shape, for `random:` models."""
     decoder: Any = None

@@ -75,6 +75,8 @@ class Parameters:
                 raise file.error(f"the tensor {found} {shapes}")
             if not stored.is_readable:
                 raise file.error(f"the tensor {found} has the unusable type {stored.type.name}")
+            if len(self.used) % 64 == 63:
+                stored.release()  # Reading a bias maps megabytes of the matrix beside it.
         self.used[self._prefix + name] = Parameter(role, stored, found)
         return stored.reshaped(*shape)
 

@@ -41,7 +41,8 @@ class ChunkRecognizer:
         name, trained = self._frames.name, self.transcriber.longest
         if options.chunk and not 1 <= options.chunk <= trained:
             raise UsageError(f"--chunk must be from 1 to {trained:g} s for {name}")
-        longest, grid = options.chunk or trained, self._frames.encoder.grid("output")
+        chosen = self.transcriber.advised if options.chunk is None else options.chunk
+        longest, grid = chosen or trained, self._frames.encoder.grid("output")
 
         def steps(speech: Speech) -> Steps[Transcript]:
             reached = 0

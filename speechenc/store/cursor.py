@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from speechenc.engines.storage import StorageType, Stored
+from speechenc.engines.storage import StorageType, Stored, release_pages
 from speechenc.errors import ModelError
 from speechenc.mapping import mapped
 
@@ -35,6 +35,8 @@ class Cursor:
         if not 0 <= size <= self.left:
             raise self.damaged("it is cut short")
         self.position += size
+        if self.position % 2**26 < size:  # Reading a header maps megabytes of the tensor after it.
+            release_pages(self.data)
         return self.data[self.position - size : self.position]
 
     def numbers(self, layout: str) -> tuple[Any, ...]:

@@ -92,7 +92,8 @@ def test_transcribing_finds_the_cpus_tokens(checkpoint, device, name, beam, monk
         with speechenc.load(f"{source}:f32", device=where) as model:
             if not model.find_decoder():
                 pytest.skip("it has no decoder")
-            model.transcribe(SAMPLE, duration=1.5, beam=beam)
+            language = "en" if name.startswith("seamless") else None
+            model.transcribe(SAMPLE, duration=1.5, beam=beam, language=language)
         return [(each.tokens, each.log_probabilities) for each in found]
 
     expected = hypotheses("cpu")

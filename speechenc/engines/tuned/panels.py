@@ -1,7 +1,7 @@
 """Weights repacked for the tuned kernels, written once to the cache and then memory-mapped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +91,8 @@ def pack(isa: InstructionSet, matrices: Sequence[Matrix], key: str | None) -> di
     def write(path: Path) -> None:
         with path.open("wb") as file:
             for plan in plans:
-                file.write(plan.packed(isa).data)
+                for rows in plan.matrix.pieces(plan.layout.panel):
+                    file.write(replace(plan, matrix=rows).packed(isa).data)
 
     sizes = [plan.shape[0] * plan.shape[1] for plan in plans]
     source, _, state = key.rpartition(".")

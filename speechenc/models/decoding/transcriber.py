@@ -70,6 +70,8 @@ class ChunkTranscript:
 class Transcriber(ABC):
     longest: float = 30
     """Seconds of audio that the decoder was trained to read at once."""
+    advised: float | None = None
+    """Seconds in a part by default, if that is less."""
     times_words: bool = False
     least_score: float | None = None
     """The mean log-probability below which its text is likely invented, if that was measured."""

@@ -111,7 +111,7 @@ def _checkpoint_keys(side: str) -> dict[str, str]:
 
 
 _CHECKPOINT_TENSORS = {
-    "enc": "encoder",
+    "enc": "encoder|",  # An encoder that was saved alone has no prefix.
     "dec": "decoder",
     "conv.0": "conv1",
     "conv.1": "conv2",
