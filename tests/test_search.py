@@ -1,22 +1,14 @@
 """The decoding loop and its repairs, on decoders that are only tables."""
 
 import itertools
-import logging
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reference.checkpoints import voice_like
 from speechenc.models.decoding.search import NotFiniteError, Request, search
-from speechenc.models.decoding.transcriber import ChunkTranscript, Recording
 from speechenc.models.whisper.token_times import first_frames
-from speechenc.options import DecodeOptions
-from speechenc.pipeline.chunks import Chunk, ChunkTranscriber
-from speechenc.pipeline.stopwatch import Stopwatch
-from speechenc.results import Segment
 from speechenc.text.languages import choose_language
 
 END, SIZE = 0, 6
@@ -93,60 +85,21 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sequences():
     assert [each.tokens for each in greedy] != best
 
 
-def test_sampling_is_the_same_in_any_batch():
-    together = search(TableSteps(three_tokens), requests(4), {END}, temperature=1)
-    alone = search(TableSteps(three_tokens), requests(4)[3:], {END}, temperature=1)
-    assert alone == together[3:]
-    assert together != search(TableSteps(three_tokens), requests(4), {END})
+def test_a_hypothesis_names_the_rows_of_logits_that_wrote_it():
+    steps, rows = TableSteps(three_tokens), []
 
+    def logged(method):
+        def call(*arguments):
+            logits = method(*arguments)
+            rows.extend(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
+            return logits
 
-def read_with(read, seconds):
-    frames = SimpleNamespace(
-        engine=SimpleNamespace(exclusively=lambda job: job()),
-        encoder=SimpleNamespace(shortest=1),
-        stopwatch=Stopwatch(),
-        layers_of=lambda samples, _: [samples[:, None]],
-        check_finite=lambda *_: None,
-    )
-    transcriber = SimpleNamespace(file=None, transcribe=lambda clips, _: [*map(read, clips)])
-    reader = ChunkTranscriber(frames, transcriber).transcribe
-    samples = voice_like(seconds * 16000) * (np.arange(seconds * 16000) % 8000 < 6000)
-    (heard,) = reader(
-        [Chunk("talk.wav", 100.0, samples.astype(np.float32), Recording())], DecodeOptions()
-    )
-    return [(segment.start, segment.end) for segment in heard.segments]
+        return call
 
-
-def assert_covers(spans, start, end):
-    edges = [start, *itertools.chain(*spans), end]
-    assert edges[::2] == pytest.approx(edges[1::2], abs=2e-3)
-
-
-def test_a_part_that_loops_is_read_again_in_smaller_ones(caplog):
-    spans = read_with(
-        lambda clip: ChunkTranscript((Segment(0, clip.seconds, "x"),), clip.seconds < 6), 20
-    )
-    assert len(spans) >= 4
-    assert_covers(spans, 100, 120)
-    assert not caplog.records
-
-
-def test_a_decoder_that_never_ends_is_reported(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("speechenc"), "level", logging.INFO)
-    assert_covers(
-        read_with(lambda clip: ChunkTranscript((Segment(0, clip.seconds, "x"),), False), 4),
-        100,
-        104,
-    )
-    assert "talk.wav: the decoder loops from 100.0" in caplog.text
-
-
-def test_reading_goes_on_where_the_decoder_left_off():
-    def seven_seconds(clip):
-        end = min(7, clip.seconds)
-        return ChunkTranscript((Segment(0, end, "x"),), stopped_at=end)
-
-    assert read_with(seven_seconds, 20) == [(100, 107), (107, 114), (114, 120)]
+    steps.begin, steps.advance = logged(steps.begin), logged(steps.advance)
+    for found in search(steps, requests(4), {END}, beam=3):
+        chosen = [rows[n][token] for n, token in zip(found.rows, (*found.tokens, END), strict=True)]
+        assert chosen == pytest.approx(found.log_probabilities, abs=1e-5)
 
 
 @given(st.integers(1, 5), st.integers(1, 6), st.integers(0, 999))

@@ -1,5 +1,7 @@
 """What is particular to Whisper: its padding, its decoder's keys, and whisper.cpp's files."""
 
+import json
+import shutil
 import struct
 
 import numpy as np
@@ -8,6 +10,13 @@ import pytest
 import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import cosines, relative_error
+from speechenc.audio.phrases import Phrase
+from speechenc.models.decoding.transcriber import Clip, Recording
+from speechenc.models.registry import CATALOGUE
+from speechenc.models.whisper.timestamps import Timestamps
+from speechenc.models.whisper.token_times import token_frames
+from speechenc.models.whisper.voices import hearing
+from speechenc.options import DecodeOptions
 from speechenc.store.readers import read_model
 from speechenc.store.whisper_bin import is_whisper_bin
 from tests.foreign_files import Type, read_gguf, write_whisper_bin
@@ -99,3 +108,67 @@ def test_other_files_with_the_same_magic_are_not_taken_for_whisper():
 
     assert is_whisper_bin(head(51865, 80))
     assert not any(map(is_whisper_bin, [head(10, 80), head(51865, 4), head(51865, 80)[:40]]))
+
+
+def test_a_glance_sees_only_its_own_frames(checkpoint):
+    with speechenc.load(f"{checkpoint('whisper')}:f32") as model:
+        transcriber = model.recognizer.transcriber
+        network, start = transcriber.network, transcriber.config.start_token
+        sources = [model.frames.layers_of(voice_like(9000, n), ("output",))[0] for n in (0, 1)]
+        views = [(1, np.arange(1500)), (0, np.arange(3, 20)), (1, np.array([7, 2, 900]))]
+        with transcriber.streams(3, 2, sources) as streams:
+            found = streams.glance(start, views, network.logits)
+        with transcriber.streams(3, 2, [sources[n][rows] for n, rows in views]) as streams:
+            expected = streams.begin([network.embed([start])] * 3, range(3))
+    assert relative_error(found, expected) < 1e-5 < relative_error(found[:1], expected[2:])
+
+
+def language_after(last, chances, seconds, forced=None, no_speech=0.05):
+    """The language of a clip, and then that of its recording."""
+    logits = np.log(np.tile([*chances, no_speech], (2, 1)), dtype=np.float32)
+    clip = Clip(None, seconds, Recording(last), [Phrase(0, seconds)])
+    return hearing(
+        clip, logits, ["en", "de", "la", "hr", "bs"], forced
+    ).language, clip.recording.language
+
+
+def test_only_sure_speech_decides_the_language():
+    music, german = [0.3, 0.05, 0.55, 0.05, 0.05], [0.01, 0.96, 0.01, 0.01, 0.01]
+    assert language_after(None, music, 20, no_speech=1) == ("la", None)
+    assert language_after("de", music, 20, no_speech=1) == ("de", "de")
+    assert language_after(None, [0.85, 0.05, 0.04, 0.03, 0.03], 20, no_speech=1e-11)[1] is None
+    assert language_after("en", german, 4) == ("de", "de")
+    assert language_after("de", [0.8, 0.1, 0.04, 0.03, 0.03], 1) == ("de", "de")
+    assert language_after("de", german, 9, forced="en") == ("en", "en")
+    assert language_after(None, [0.01, 0.01, 0.01, 0.5, 0.47], 9) == ("hr", "hr")
+
+
+def test_a_word_does_not_reach_back_over_music():
+    keys = np.eye(600, dtype=np.float32)
+    spans = token_frames([(300 * keys[[500, 520, 599]], keys)])
+    assert 485 <= spans[0][0] <= 500 < spans[0][1] <= spans[1][0] <= 520 < spans[1][1] <= 545
+
+
+@pytest.mark.parametrize(("leaning", "has_times"), [(0, True), (-14, False)])
+def test_a_model_that_has_unlearnt_timestamps_writes_without(leaning, has_times):
+    config = CATALOGUE["whisper-base"][1].decoder
+    rules, without, tokens = Timestamps(config), config.no_timestamps_token, []
+    for _ in range(4):
+        logits = np.zeros(config.vocabulary, np.float32)
+        logits[without + 1 :], logits[123] = leaning, 9
+        rules.adjust(tokens, logits)
+        tokens.append(logits.argmax())
+    assert tokens == [without + has_times, 123, 123, 123]
+
+
+@pytest.mark.parametrize("setting", ["chinese", "<|zh|>", "zh", "token"])
+def test_a_fine_tune_writes_its_own_language(checkpoint, tmp_path, setting):
+    folder = shutil.copytree(checkpoint("whisper-v3"), tmp_path / "tuned")
+    settings = json.loads((folder / "generation_config.json").read_text())
+    forced = {"forced_decoder_ids": [[1, 7]]}  # The second language of this vocabulary.
+    settings |= forced if setting == "token" else {"language": setting}
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    with speechenc.load(folder) as tuned, speechenc.load(checkpoint("whisper-v3")) as plain:
+        assert tuned.recognizer.validate(DecodeOptions(), None).language == "zh"
+        assert tuned.recognizer.validate(DecodeOptions(language="en"), None).language == "en"
+        assert plain.recognizer.validate(DecodeOptions(), None).language is None

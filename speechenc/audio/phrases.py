@@ -77,7 +77,7 @@ class Loudness:
     def has_syllables(self, start: float, end: float) -> bool:
         """Whether it rises and falls as speech does. So do some instruments, and animals."""
         is_syllable = (self._is_loud & (self._swing > _SYLLABLE_SWING))[_frames(start, end)]
-        return STEP * int(is_syllable.sum()) >= max(0.4, (end - start) / 3)
+        return STEP * int(is_syllable.sum()) >= max(0.4, 0.3 * (end - start))
 
     def onset(self, start: float, end: float) -> float:
         """Where a word in this span begins: after any pause, but not after a stop consonant."""

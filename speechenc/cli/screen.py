@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.text import Text
 
 from speechenc.cli.messages import clock, printable
+from speechenc.iso639 import LANGUAGES
 from speechenc.output.sink import Sink
 from speechenc.output.terminal import escaped
 from speechenc.pipeline.dialogue import Turn
 from speechenc.results import Transcript
 from speechenc.text.boundaries import unbreakable
-from speechenc.text.languages import LANGUAGES
 
 _COLOURS = ("cyan", "yellow", "magenta", "green")
 _NAMES = {each.code: f"{each.name} ({each.code})" for each in LANGUAGES}

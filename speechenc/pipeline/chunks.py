@@ -129,7 +129,6 @@ class ChunkTranscriber:
         segments = tuple(_placed(each, chunk, options.words) for each in found.segments)
         account, whole = Account(chunk.loudness, clip.phrases, found), (0.0, chunk.seconds)
         unread, misheard = account.unread(options.translate), account.misheard()
-        DEBUG(chunk, clip, found, unread, misheard)
         if found.is_reliable and not account.is_mixed():
             if edges := {time for span in misheard for time in span} - {*whole}:
                 return read(list(pairwise(sorted({*whole, *edges}))))
@@ -159,6 +158,3 @@ def _placed(segment: Segment, chunk: Chunk, keeps_words: bool) -> Segment:
     if words := tuple(replace(word, start=onset(word.start, word.end)) for word in segment.words):
         segment = replace(segment, start=words[0].start, words=words if keeps_words else ())
     return segment.later_by(chunk.start)
-
-
-DEBUG = lambda *_: None

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from speechenc.audio.phrases import Loudness, Phrase, Span
 from speechenc.models.decoding.transcriber import SURE, ChunkTranscript, Voice
 
-_CERTAIN, _LIKELY, _POSSIBLE = 0.85, 0.5, 0.3
+_CERTAIN, _PROBABLE, _LIKELY, _POSSIBLE = 0.85, 0.6, 0.5, 0.3
 """Degrees of `Voice.speech`, beside `SURE`."""
 _UNKNOWN = Voice(speech=0.55, fit=1.0)
 """Stands in for a model that cannot tell."""
@@ -19,9 +19,11 @@ _LEAST_OPENING = 0.2
 """A decoder that hears no words is unsure of its first token, however fluent the rest."""
 _SILENCE_LABEL = "you"
 """What Whisper, and models that learnt from it, write with confidence for no sound at all."""
-_SENTENCE_TOKENS, _TOKENS_PER_SECOND = 12, 1.2
-_BYTES_PER_SECOND = 11
-"""Of loud audio. Slow speech has more."""
+_PHRASE_TOKENS, _SENTENCE_TOKENS = 4, 12
+_TOKENS_PER_SECOND = 1.2
+"""Invented text is mostly sparser."""
+_BYTES_PER_SECOND = 16
+"""Of text, in loud audio. Nine utterances in ten have more."""
 _OTHER_LANGUAGE = 0.2
 
 # In seconds.
@@ -37,17 +39,21 @@ def is_sure(transcript: ChunkTranscript) -> bool:
 def is_speech(transcript: ChunkTranscript, seconds: float, least_score: float | None) -> bool:
     """Whether the text was heard, and not invented."""
     text, scores = transcript.text, transcript.log_probabilities
-    if least_score is None or not text:
+    if least_score is None or not scores:
         return bool(text)
     if not any(map(str.isalnum, text)) or text.lower() == _SILENCE_LABEL:
         return False
     speech = (transcript.voice or _UNKNOWN).speech
     if is_sure(transcript) or speech * math.exp(scores[0]) >= _LEAST_OPENING:
         return True
-    if len(scores) < max(_SENTENCE_TOKENS, _TOKENS_PER_SECOND * seconds):
+    if len(scores) < max(_PHRASE_TOKENS, _TOKENS_PER_SECOND * seconds):
         return False
-    score = statistics.fmean(scores) if transcript.is_reliable else -math.inf
-    return speech >= SURE or score > (least_score if speech >= _POSSIBLE else least_score / 3)
+    if speech >= (_PROBABLE if transcript.is_reliable else SURE):
+        return True
+    # A language that it knows badly scores low, and two languages leave it unsure of either.
+    least = least_score if speech >= _POSSIBLE else least_score / 3
+    is_sentence = transcript.is_reliable and len(scores) >= _SENTENCE_TOKENS
+    return is_sentence and statistics.fmean(scores) > least
 
 
 def _runs(phrases: Iterable[Phrase]) -> list[Span]:
@@ -92,7 +98,7 @@ class Account:
         spans = [(a, b) for a, b in foreign if b - a >= _CLAUSE and self._has_words(a, b)]
         for segment in self._transcript.segments if self._transcript.voices else ():
             own = self._within(segment.start, segment.end + 0.01)
-            is_unsure = segment.words[0].probability * _LIKELY < _LEAST_OPENING
+            is_unsure = _LIKELY * segment.words[0].probability < _LEAST_OPENING
             if is_unsure and all(voice.speech < _LIKELY for voice in own.values()):
                 spans += _runs(own)
         return spans

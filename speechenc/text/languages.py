@@ -1,8 +1,7 @@
 """Choosing among a model's languages, which each family spells in its own way."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from speechenc.arrays import Floats
 from speechenc.errors import UsageError
 from speechenc.iso639 import find_language
 
@@ -25,8 +24,3 @@ def choose_language(text: str, offered: Collection[str]) -> str:
             return by_spelling[spelling]
     codes = " ".join(sorted(map(usual_code, offered)))
     raise UsageError(f"this model has no language {text!r}; choose from: {codes}")
-
-
-def likeliest(logits: Floats, tokens: Mapping[str, int]) -> str:
-    """The language whose token a decoder would write."""
-    return max(tokens, key=lambda code: logits[tokens[code]])

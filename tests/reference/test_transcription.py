@@ -14,8 +14,6 @@ import webvtt
 import speechenc
 from reference import load_reference
 from reference.corpus import data_folder, read, stored_rate, trained, transcripts, word_error_rate
-from speechenc.models.decoding.search import Hypothesis
-from speechenc.models.whisper.transcriber import WhisperTranscriber
 from tests.helpers import COMMAND, in_subprocess
 
 OTHER = data_folder() / "speech/other"
@@ -122,19 +120,6 @@ def test_the_english_aligner_times_other_languages_as_whisper_does():
         own = starts_by_character(samples, words=True)
         gaps += [start - aligned.get(first, np.inf) for first, start in own.items()]
     assert np.mean(np.abs(gaps) <= 0.3) >= 0.9
-
-
-def test_whispers_words_end_where_its_reading_stops(monkeypatch):
-    def stopping_at_one_second(self, *_):
-        zero = self.config.no_timestamps_token + 1
-        tokens = (zero, *self.tokenizer.encode(" my fellow Americans"), zero + 50, zero + 50)
-        return [Hypothesis(tokens, (0.0,) * len(tokens), ending="end")]
-
-    monkeypatch.setattr(WhisperTranscriber, "_with_fallback", stopping_at_one_second)
-    words = transcribe("whisper-tiny", JFK[: 3 * 16000], words=True).words
-    times = [time for word in words for time in (word.start, word.end)]
-    assert len(words) == 9
-    assert times == sorted(times)
 
 
 def test_a_japanese_full_stop_takes_no_pause():

@@ -67,5 +67,5 @@ class Qwen3AsrTranscriber(ChatTranscriber[LanguageModelConfig]):
             first = tokens.index(marker) + 1
             language = self.tokenizer.decode(tokens[: first - 1]).strip().removeprefix("language ")
         if language and language != "None":  # Its word for no speech.
-            clip.recording.language = clip.recording.language or usual_code(language)
+            clip.recording.language = usual_code(language)
         return self.whole_clip(clip, hypothesis, first)

@@ -60,9 +60,7 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
         """The layer and number of each head that follows the audio; if unknown, the later half."""
         config, listed = self.config, self.config.alignment_heads
         every = list(product(range(config.layers), range(config.heads)))
-        heads = list(zip(listed[::2], listed[1::2], strict=False))
-        if not set(heads) <= set(every):
-            raise self.file.error("it names alignment heads that its decoder lacks")
+        heads = [each for each in zip(listed[::2], listed[1::2], strict=False) if each in every]
         return heads or every[config.layers // 2 * config.heads :]
 
     def validate(self, options: DecodeOptions) -> DecodeOptions:

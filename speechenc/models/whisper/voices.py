@@ -1,8 +1,8 @@
 """Whether someone speaks, and in which language, in a clip and in each phrase of it.
 
 Whisper's first token names the language. Shown only a phrase's frames, it names that phrase's, for
-the price of one more row in a decoder step. That fails for turbo, whose encoder gathers the language
-into a few frames.
+the price of one more row in a decoder step. That fails for turbo, whose encoder gathers the
+language into a few frames.
 """
 
 import math
@@ -49,7 +49,7 @@ def _views(clip: Clip) -> list[Indices]:
     return [every, *(np.r_[every[a:b], sinks] for a, b in spans)]
 
 
-def _hearing(clip: Clip, logits: Floats, codes: list[str], forced: str | None) -> Hearing:
+def hearing(clip: Clip, logits: Floats, codes: list[str], forced: str | None) -> Hearing:
     """From the `[1 + phrases, languages + 1]` logits of each language, and then of no speech."""
     silent, log_chances = np.exp(log_softmax(logits)[:, -1]), log_softmax(logits[:, :-1])
     chances = np.exp(log_chances)
@@ -94,4 +94,4 @@ def listen(
     if not np.isfinite(logits).all():
         raise NotFiniteError
     own = np.split(logits, np.cumsum([1 + len(clip.phrases) for clip in clips])[:-1])
-    return [_hearing(*each, list(languages), forced) for each in zip(clips, own, strict=True)]
+    return [hearing(*each, list(languages), forced) for each in zip(clips, own, strict=True)]
