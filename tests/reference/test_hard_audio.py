@@ -34,10 +34,8 @@ def words_in(transcript, start, end):
     ],
 )
 def test_every_utterance_is_written_as_spoken_and_nothing_else(name, languages):
-    result, utterances = (
-        model_of("whisper-base").transcribe(HARD / f"{name}.flac", words=True),
-        said(name),
-    )
+    result = model_of("whisper-base").transcribe(HARD / f"{name}.flac", words=True)
+    utterances = said(name)
     found = [words_in(result, start, end) for start, end, _ in utterances]
     assert sum(map(len, found)) == len(result.words)
     for (start, _, text), words, language in zip(utterances, found, languages.split(), strict=True):

@@ -44,7 +44,8 @@ class Hearing(NamedTuple):
 def _views(clip: Clip) -> list[Indices]:
     """The frames of the whole clip, and those of each phrase."""
     norms = np.einsum("fw,fw->f", clip.frames, clip.frames)
-    every, sinks = np.arange(len(norms)), np.sort(np.argpartition(norms, _SINKS)[:_SINKS])
+    every = np.arange(len(norms), dtype=np.int32)
+    sinks = np.sort(every[np.argpartition(norms, _SINKS)[:_SINKS]])
     spans = [(round(each.start / STEP), math.ceil(each.end / STEP)) for each in clip.phrases]
     return [every, *(np.r_[every[a:b], sinks] for a, b in spans)]
 
