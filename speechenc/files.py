@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and the cache folder that is made of them."""
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,16 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("speechenc")
+
+
+def protection_of(path: str | os.PathLike[str], remedy: str) -> str | None:
+    """The objection to replacing a file that is write-protected. A rename would not heed that."""
+    try:
+        mode = os.stat(path).st_mode  # noqa: PTH116
+    except OSError:
+        return None
+    is_writable = mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) and os.access(path, os.W_OK)
+    return None if is_writable else f"{path}: it is write-protected; {remedy}"
 
 
 def _draft_path(path: Path, tag: str) -> Path:

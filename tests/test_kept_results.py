@@ -188,6 +188,12 @@ def test_a_write_protected_file_is_kept_until_overwrite(run, command, name):
     assert results() != finished
 
 
+def test_convert_keeps_a_write_protected_model(cli, small_gguf):
+    Path("kept.gguf").touch(0o444)
+    cli("convert", small_gguf, "-o", "kept.gguf").assert_fails(1, "kept.gguf", "write-protected")
+    assert not Path("kept.gguf").read_bytes()
+
+
 def test_a_write_protected_plot_is_kept(run):
     Path("a.png").touch(0o444)
     run("encode in/a.wav --plot a.png").assert_fails(1, "a.png", "write-protected")

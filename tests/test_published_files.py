@@ -165,6 +165,16 @@ def test_a_lora_on_quantised_weights_and_its_replacement(granite_3, tmp_path):
     assert relative_error(first_step(path).logits, expected) > 0.1
 
 
+def test_a_run_does_not_resume_with_another_lora(granite_3, cli):
+    pair = shutil.copytree(granite_3.pair, Path("pair"))
+    write_clip("a.wav", 0.3)
+    command = "transcribe", "a.wav", "-m", pair / "g.gguf", "-o", "out/"
+    assert cli(*command).status == 0
+    keys, tensors = read_gguf(granite_3.pair / "g-LoRA.gguf")
+    write_gguf(pair / "g-LoRA.gguf", keys | {"adapter.lora.alpha": 1e-6}, tensors)
+    assert "another model" in cli(*command).err
+
+
 def test_granite_3_is_refused_without_a_lora_that_fits(granite_3, cli):
     pair = shutil.copytree(granite_3.pair, Path("pair"))
     keys, tensors = read_gguf(granite_3.pair / "g-LoRA.gguf")

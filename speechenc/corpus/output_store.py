@@ -13,7 +13,8 @@ from speechenc.corpus.plan import Plan
 from speechenc.corpus.record import Made, Record, part_of, path_of
 from speechenc.corpus.worker_pool import Drafts
 from speechenc.errors import UsageError
-from speechenc.output.destination import REMEDY, check_not_inputs, protection_of, writing
+from speechenc.files import protection_of
+from speechenc.output.destination import REMEDY, check_not_inputs, writing
 
 _HOME = ".speechenc"
 _LEADS_OUT = re.compile(rf"(^|/)(\.{{1,2}}|{re.escape(_HOME)}|)/|\0")
@@ -141,7 +142,7 @@ class Folder(OutputStore):
             return f"{path}: it was made with another model or other settings; {REMEDY}"
         if not self._is_own(made, job):
             return f"{path}: it was made from another input, {made.path}; {REMEDY}"
-        return protection_of(path)
+        return protection_of(path, REMEDY)
 
 
 def _output_in(folder: Path, format: str, job: Job) -> str:

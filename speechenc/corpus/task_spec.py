@@ -50,12 +50,12 @@ class TaskSpec:
         return replace(spec, task=task, load=load)
 
     def model_digest(self) -> str:
-        """The SHA-256 of the GGUF that runs, and after a `+` of any decoder's and detector's."""
+        """The SHA-256 of the GGUF that runs, and after a `+` of any decoder, LoRA and detector."""
         network, _, find_decoder = open_network(self._located(self.model), self.load)
         paths = [network.file.path]
         is_paired = isinstance(self.task, Transcribe) and network.dialect.partner
         if is_paired and (decoder := find_decoder()):
-            paths.append(decoder.file.path)
+            paths += [each.path for each in (decoder.file, decoder.adapter) if each]
         if isinstance(self.task, Transcribe) and self.task.vad:
             paths.append(open_network(self._located(self.task.vad), LoadOptions())[0].file.path)
         return "+".join(map(content_digest, paths))

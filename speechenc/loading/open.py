@@ -12,7 +12,7 @@ from speechenc.loading.naming import RandomWeights, parse_name
 from speechenc.loading.random_decoder import open_random_decoder
 from speechenc.loading.sources import DEFAULT_TYPE, open_gguf, open_stored, stored_key
 from speechenc.models.decoding.transcriber import Transcriber
-from speechenc.models.dialect import Dialect, Names
+from speechenc.models.dialect import Names
 from speechenc.models.family import Decoder
 from speechenc.models.layers.language_model_lora import adapted_tensors, is_adapter_of
 from speechenc.models.parameters import Parameters
@@ -35,6 +35,8 @@ class DecoderFile:
     names: Names
     key: str
     """For what is cached of it."""
+    adapter: ModelFile | None = None
+    """A LoRA, which the file's tensors already include."""
 
     def load(self, engine: Engine) -> tuple[Any, Any, Parameters]:
         """Its config, its network and its weights, ready to run on the engine."""
@@ -73,8 +75,10 @@ def open_network(name: Name, options: LoadOptions) -> tuple[Network, str, Decode
         beside = replace(companions or Companions(source, file.path), may_download=may_download)
         if partner:
             half, beside = (text, beside) if text else _text_half(stored or file, beside, decoder)
-            adapted = half and _adapted(half, partner, beside)
-            return DecoderFile(own, adapted[0], names, adapted[1]) if adapted else None
+            if not half:
+                return None
+            plain = DecoderFile(own, half, names, stored_key(half))
+            return _adapted(plain, beside) if partner.needs_adapter(half) else plain
         if isinstance(source, RandomWeights):
             made, made_key = open_random_decoder(source.name, kind or DEFAULT_TYPE)
             return DecoderFile(own, made, names, made_key)
@@ -125,16 +129,16 @@ def _text_half(
     return text, replace(beside, source=source, path=text.path)
 
 
-def _adapted(text: ModelFile, dialect: Dialect, beside: Companions) -> tuple[ModelFile, str] | None:
-    """The language model with the LoRA that it needs, if any, and its cache key."""
-    if not dialect.needs_adapter(text):
-        return text, stored_key(text)
+def _adapted(plain: DecoderFile, beside: Companions) -> DecoderFile | None:
+    """The language model with the LoRA that it needs."""
+    text = plain.file
     adapter = beside.fitting(partial(is_adapter_of, text), "lora", "leave only one LoRA there")
     if not adapter and not beside.may_download:
         return None
     if not adapter:
         remedy = "put the file from llama.cpp's convert_lora_to_gguf.py beside it"
         raise text.error(f"it only follows speech with its LoRA; {remedy}")
-    stem, _, state = stored_key(text).rpartition(".")
-    tensors = text.tensors | adapted_tensors(text, adapter)
-    return replace(text, tensors=tensors), f"{stem}.{digest(state, stored_key(adapter))}"
+    stem, _, state = plain.key.rpartition(".")
+    file = replace(text, tensors=text.tensors | adapted_tensors(text, adapter))
+    key = f"{stem}.{digest(state, stored_key(adapter))}"
+    return replace(plain, file=file, key=key, adapter=adapter)

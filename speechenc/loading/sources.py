@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from speechenc import __version__
-from speechenc.errors import ModelError, UsageError
-from speechenc.files import cache_folder, cached, digest, fingerprint, replacing
+from speechenc.errors import ModelError, OutputError, UsageError
+from speechenc.files import cache_folder, cached, digest, fingerprint, protection_of, replacing
 from speechenc.loading import hub, hub_cache
 from speechenc.loading.cache import holds_weights, remove_older_formats
 from speechenc.loading.naming import (
@@ -165,6 +165,8 @@ def convert(model: Name, output: str | os.PathLike[str], type: str | None = None
         raise UsageError(f"{path}: the output's name must end in .gguf")
     if isinstance(source, Path) and path.exists() and path.samefile(source):
         raise UsageError(f"{path}: the output would overwrite the model; choose another name")
+    if objection := protection_of(path, "choose another name"):
+        raise OutputError(objection)
     with replacing(path) as draft, sources_unchanged():
         draft.touch()  # An unwritable place is better found before a long download.
         _write(source, None, kind, draft)

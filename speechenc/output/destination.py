@@ -1,7 +1,6 @@
 """Where results go. A file appears whole or not at all."""
 
 import os
-import stat
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from speechenc.errors import OutputError, UsageError
-from speechenc.files import replacing
+from speechenc.files import protection_of, replacing
 from speechenc.options import Name, Request
 from speechenc.output.terminal import guarded
 
@@ -85,16 +84,6 @@ def check_not_inputs(outputs: Iterable[Name], read: Iterable[Name]) -> None:
             raise UsageError(
                 f"{existing[identity]}: the output would overwrite an input or the model"
             )
-
-
-def protection_of(path: Name, remedy: str = REMEDY) -> str | None:
-    """The objection to replacing a file that is write-protected. A rename would not heed that."""
-    try:
-        mode = os.stat(path).st_mode  # noqa: PTH116
-    except OSError:
-        return None
-    is_writable = mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) and os.access(path, os.W_OK)
-    return None if is_writable else f"{path}: it is write-protected; {remedy}"
 
 
 def check_unprotected(paths: Iterable[Path], remedy: str = REMEDY) -> None:

@@ -7,8 +7,8 @@ from pathlib import PurePath
 
 from speechenc.corpus.job import Job
 from speechenc.corpus.manifests.delimited import find_header, table_rows
-from speechenc.corpus.manifests.kaldi import data_files, kaldi_jobs
-from speechenc.corpus.manifests.rows import filled, jobs_of, json_rows, read_lines
+from speechenc.corpus.manifests.fields import filled, jobs_of, json_rows, read_lines
+from speechenc.corpus.manifests.wav_scp import data_files, kaldi_jobs
 from speechenc.errors import UsageError
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from speechenc.corpus.folders import is_media
-from speechenc.corpus.manifests.rows import Row, field_places
+from speechenc.corpus.manifests.fields import Row, field_places
 from speechenc.errors import UsageError
 
 _SELDOM_QUOTED = "\t|"

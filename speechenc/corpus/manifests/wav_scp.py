@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from speechenc.corpus.job import Job
-from speechenc.corpus.manifests.rows import filled, read_lines, span_of
+from speechenc.corpus.manifests.fields import filled, read_lines, span_of
 from speechenc.errors import UsageError
 from speechenc.options import MOST_CHANNELS
 
