@@ -41,6 +41,8 @@ class DecoderFile:
     def load(self, engine: Engine) -> tuple[Any, Any, Parameters]:
         """Its config, its network and its weights, ready to run on the engine."""
         config, network, parameters = self.decoder.build(self.names, self.file)
+        if self.adapter:
+            engine.prepare((), file=self.adapter.mapping)
         engine.prepare(parameters.matrices, self.key, self.file.mapping)
         return config, network, parameters
 

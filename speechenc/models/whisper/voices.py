@@ -23,7 +23,7 @@ from speechenc.models.whisper.network import STEP, DecoderConfig
 
 _SINKS = 30
 """Heads with nothing to look for rest on the frames of least norm. Without them they go astray."""
-_NEVER = 1e-6
+_NEVER = 1e-7
 """A no-speech probability below this is that of a model which has unlearnt it, as turbo has."""
 _SIBLINGS = ("bs hr sr", "id ms", "hi ur", "nn no", "yue zh", "gl pt", "cs sk")
 """Languages that it mistakes for each other, which is no doubt that someone speaks."""
@@ -58,7 +58,7 @@ def hearing(clip: Clip, logits: Floats, codes: list[str], forced: str | None) ->
         columns = [codes.index(code) for code in group.split() if code in codes]
         chances[:, columns] = chances[:, columns].sum(1, keepdims=True)
     # Music gets a language too, but no sure one.
-    likeliest, knows_silence = chances.max(1), silent.max() > _NEVER
+    likeliest, knows_silence = chances.max(1), silent[0] > _NEVER
     speech = likeliest * (1 - silent / 2) if knows_silence else likeliest**4
     knows_phrases = knows_silence and (speech[0] < SURE or speech[1:].max() > 0.5)
     lengths = np.array([each.end - each.start for each in clip.phrases])
