@@ -39,7 +39,7 @@ def _sizes(peak, gguf):
 def whole_processes(name, setup, options):
     jobs, threads, gguf = Jobs(setup), setup.threads, setup.gguf("q8_0")
     tasks = {"encode": "x.npy"}
-    if name.startswith(("moonshine", "whisper")):
+    if name.startswith(("moonshine", "whisper", "parakeet")):
         tasks |= {"transcribe": "x.txt"}
     if name.startswith("wav2vec2"):
         tasks |= {"ctc": "x.txt", "align": "x.json"}

@@ -18,6 +18,7 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarks import onnx_transducer
 from reference import load_reference
 
 RATE, USUAL_SECONDS = 16000, 11
@@ -153,7 +154,7 @@ def pytorch(kind, setup):
         *_, output = [reference(reference.features(each).to(dtype)).float() for each in job.pieces]
         return output.reshape(-1, output.shape[-1]).numpy()
 
-    return encode
+    return encode if setup.task == "encode" else lambda job: " ".join(reference.texts(job.pieces))
 
 
 def _export_onnx(reference, batch, path):
@@ -185,11 +186,15 @@ def _onnx_encoder(kind, batch, setup):
         from onnx import TensorProto
         from onnxruntime.quantization import quantize_dynamic
 
+        from speechenc.engines.kernels.instruction_sets import usable_instruction_sets
+
         quantize_dynamic(
             exported,
             path,
             op_types_to_quantize=["MatMul"],  # Its 8-bit convolutions are slower than float ones.
             per_channel=True,
+            # Without VNNI its sums saturate, which leaves Parakeet a cosine of 0.12.
+            reduce_range=usable_instruction_sets()[0].name in ("avx2", "avx512"),
             extra_options={"DefaultTensorType": TensorProto.FLOAT},
         )
 
@@ -252,6 +257,25 @@ def moonshine_onnx(encoder, setup):
     return lambda job: " ".join(tokenizer.decode_batch([tokens(each) for each in job.pieces]))
 
 
+def onnx_asr(kind, setup):
+    """A transducer's encoder and decoder in ONNX Runtime, one clip at a time."""
+    import torch
+
+    torch.set_num_threads(1)
+    reference = _reference("f32", setup.checkpoint)
+    step = setup.made("step.onnx", partial(onnx_transducer.export_step, reference.whole))
+    encoder = _onnx_session(_onnx_encoder(kind, 1, setup), setup.threads)
+    decoder = _onnx_session(step, setup.threads, spins=True)
+    reference.to("meta")
+
+    def text(piece):
+        frames = encoder.run(None, {_INPUT: reference.features(piece).numpy()})[0][0]
+        tokens = onnx_transducer.greedy(decoder, reference.whole.config, frames)
+        return reference.processor.decode(tokens, skip_special_tokens=True)
+
+    return lambda job: " ".join(map(text, job.pieces))
+
+
 def one_per_core(start, setup):
     """A peer on one thread, called for as many pieces at once as there are threads."""
     run, pool = start(replace(setup, threads=1)), ThreadPoolExecutor(setup.threads)
@@ -309,6 +333,7 @@ CONTENDERS = {
     **_each("onnxruntime", onnx_runtime, "f32 int8", 1),
     **_each("onnxruntime", onnx_runtime, "int8", ENCODER_BATCH, suffix=" batched"),
     **_each("moonshine-onnx", moonshine_onnx, "published exported", suffix=" encoder"),
+    **_each("onnx-transducer", onnx_asr, "int8"),
     **_each("transcribe.cpp", transcribe_cpp, "q8_0 f16", False),
     **_each("transcribe.cpp", transcribe_cpp, "q8_0", True, suffix=" batched"),
     "faster-whisper int8": partial(faster_whisper, False),
@@ -318,20 +343,22 @@ _MOONSHINE_ONNX = [name for name in CONTENDERS if name.startswith("moonshine-onn
 CONTENDERS |= {
     f"{name} {suffix}": partial(wrapper, CONTENDERS[name])
     for suffix, wrapper, names in (
-        ("per core", one_per_core, ["onnxruntime int8", *_MOONSHINE_ONNX]),
+        ("per core", one_per_core, ["onnxruntime int8", "onnx-transducer int8", *_MOONSHINE_ONNX]),
         ("command", as_command, ["transcribe.cpp q8_0", *_MOONSHINE_ONNX]),
     )
     for name in names
 }
 
 
-def runs(contender, model):
+def runs(contender, model, task="encode"):
     """Whether a tool can run that model here."""
     tool = contender.split()[0]
     if model.startswith("w2v-bert") and contender in ("onnxruntime f32", "speechenc bf16"):
         return False  # With these, 24 GB would not hold the others' weights.
     if tool == "transcribe.cpp":
-        return model.startswith(("moonshine", "whisper", "granite", "qwen3"))
+        return model.startswith(("moonshine", "whisper", "granite", "qwen3", "parakeet"))
+    if tool == "onnx-transducer" or (tool, task) == ("torch", "transcribe"):
+        return model.startswith("parakeet")
     if tool == "onnxruntime":
         return not model.startswith(ONE_ONNX_LENGTH)
     if tool == "moonshine-onnx":

@@ -15,10 +15,10 @@ from speechenc.audio.windows import windows
 
 MODELS = [
     *("moonshine-tiny", "wav2vec2-base-960h", "whisper-base", "qwen3-asr-0.6b", "inkling"),
-    *("granite-speech-4.1-2b", "w2v-bert-2.0", "seamless-m4t-medium"),
+    *("granite-speech-4.1-2b", "w2v-bert-2.0", "seamless-m4t-medium", "parakeet-tdt-0.6b-v3"),
 ]
 SPREAD = 0.05
-_TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert")
+_TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert", "parakeet")
 
 
 def _save_random(name, folder):

@@ -22,7 +22,8 @@ _ENCODERS = (
 )
 _TRANSCRIBERS = (
     "speechenc q8_0, speechenc f16, transcribe.cpp q8_0, transcribe.cpp f16, faster-whisper int8, "
-    "moonshine-onnx published encoder, moonshine-onnx exported encoder"
+    "moonshine-onnx published encoder, moonshine-onnx exported encoder, "
+    "onnx-transducer int8, torch f32, torch int8"
 )
 _BULK_ENCODERS = (
     "speechenc q8_0, speechenc q8_0 command, onnxruntime int8, onnxruntime int8 batched, "
@@ -31,20 +32,20 @@ _BULK_ENCODERS = (
 _BULK_TRANSCRIBERS = (
     "speechenc q8_0, speechenc q8_0 command, transcribe.cpp q8_0, transcribe.cpp q8_0 batched, "
     "faster-whisper int8, faster-whisper int8 batched, moonshine-onnx exported encoder, "
-    "moonshine-onnx published encoder per core, moonshine-onnx exported encoder per core"
+    "moonshine-onnx published encoder per core, moonshine-onnx exported encoder per core, "
+    "onnx-transducer int8, onnx-transducer int8 per core"
 )
 _ONE_LENGTH = "speechenc q8_0, speechenc f16, torch f32, onnxruntime f32, onnxruntime int8"
 _COMMANDS = (
     "speechenc q8_0 command, transcribe.cpp q8_0 command, "
     "moonshine-onnx published encoder command, moonshine-onnx exported encoder command"
 )
-_TRAINED_DECODERS = ("moonshine", "whisper")  # Random ones never end.
+_TRAINED_DECODERS = ("moonshine", "whisper", "parakeet")  # Random ones never end.
 
 
-def _entered(names, model, options):
-    return [
-        each for each in names.split(", ") if runs(each, model) and re.search(options.only, each)
-    ]
+def _entered(names, model, options, task="encode"):
+    able = (each for each in names.split(", ") if runs(each, model, task))
+    return [each for each in able if re.search(options.only, each)]
 
 
 def _accuracy(contender, rounds):
@@ -132,11 +133,11 @@ def avx2(name, setup, options):
 
 def transcribe(name, setup, options):
     if name.startswith(_TRAINED_DECODERS):
-        contenders = _entered(f"{_TRANSCRIBERS}, {_COMMANDS}", name, options)
+        contenders = _entered(f"{_TRANSCRIBERS}, {_COMMANDS}", name, options, "transcribe")
         yield from _clips(contenders, replace(setup, task="transcribe"), options)
 
 
 def bulk_transcribe(name, setup, options):
     if name.startswith(_TRAINED_DECODERS):
-        contenders = _entered(_BULK_TRANSCRIBERS, name, options)
+        contenders = _entered(_BULK_TRANSCRIBERS, name, options, "transcribe")
         yield from _bulk(contenders, replace(setup, task="transcribe"), options)
