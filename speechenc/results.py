@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.arrays import Floats, Seconds
+from speechenc.spacing import joined
 
 Layer = int | Literal["features", "encoder", "output", "ctc"]
 
@@ -127,7 +128,7 @@ class Transcript(Result):
 
     @property
     def text(self) -> str:
-        return " ".join(segment.text for segment in self.segments)
+        return joined(segment.text for segment in self.segments)
 
     @property
     def words(self) -> list[Word]:
@@ -177,6 +178,30 @@ class CtcTranscript(Transcript):
         return replace(
             super().join(parts),
             log_probabilities=np.concatenate([part.log_probabilities for part in parts]),
+            times=np.concatenate([part.times for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Region:
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoiceActivity(Result):
+    regions: tuple[Region, ...]
+    """Where speech is. A piece has those that it completes, which may begin before it."""
+    probabilities: Floats
+    """Of speech, in each frame."""
+    times: Seconds
+
+    @classmethod
+    def join(cls, pieces: Iterable[Self]) -> Self:
+        parts = list(tally := Tally(pieces))
+        return tally.whole(
+            regions=tuple(region for part in parts for region in part.regions),
+            probabilities=np.concatenate([part.probabilities for part in parts]),
             times=np.concatenate([part.times for part in parts]),
         )
 

@@ -1,23 +1,24 @@
 """Word times for a known transcript."""
 
-import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, islice
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.align.spelling import Spelling, spoken_length
+from speechenc.align.subwords import frame_ends, in_letters
 from speechenc.align.viterbi import AHEAD, best_path
 from speechenc.align.word_times import overlapping, place_words
 from speechenc.arrays import Floats, Indices, Seconds
 from speechenc.errors import AudioError
 from speechenc.results import CtcTranscript, Segment, Word
+from speechenc.spacing import joined
 from speechenc.text.alphabet import Alphabet
 from speechenc.text.boundaries import ends_sentence, opens, words_of
-from speechenc.text.segments import must_part, segment_of
+from speechenc.text.segments import must_part, parts_of, segment_of
 
 LEAST_AGREEMENT = 0.35
 """Below this the text is not what is said."""
@@ -29,20 +30,8 @@ _LONGEST_UNSPOKEN = AHEAD * 3 // 4
 """States. What follows a longer passage might lie beyond the reach of the search."""
 _MOST_LOST = 30
 """Words heard during a last passage that is not what is said."""
-
-
-def read_transcript(path: str | os.PathLike[str]) -> str:
-    try:
-        text = Path(path).read_text("utf-8-sig")
-    except OSError as error:
-        raise AudioError(f"{path}: cannot read the transcript: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise AudioError(f"{path}: not UTF-8 text; save the transcript as UTF-8") from error
-    if "\0" in text:
-        raise AudioError(f"{path}: not plain text; save the transcript as UTF-8")
-    if not text.strip():
-        raise AudioError(f"{path}: the transcript is empty")
-    return text
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[a-zA-Z]")
+"""In text that was copied from a terminal. Its digits would make a numeral of the word."""
 
 
 class _Recording:
@@ -71,7 +60,8 @@ def align_words(
     A word that is timed from its neighbours has probability 0. Text that is too long, or is not
     what is said, gets such times if a decoder has heard it. Else the error calls the audio `name`.
     """
-    written, stream, recording = text.split(), iter(pieces), _Recording()
+    given, stream, recording = text.split(), in_letters(pieces), _Recording()
+    written = [_COLOUR.sub("", word) or word[0] for word in given]
     if not was_heard and not any(map(spoken_length, written)):
         raise AudioError(f"{name}: its transcript has no words")
     first = next(stream)
@@ -90,24 +80,21 @@ def align_words(
     found = _found_words(written, spelling.owners[states], times, chances, recording.duration)
     start = float(times[0]) if len(times) else 0.0
     span = round(start, 3), round(start + recording.duration, 3)
-    return place_words(written, found, recording.heard, span)
+    words = place_words(written, found, recording.heard, span)
+    return [replace(word, word=own) for word, own in zip(words, given, strict=True)]
 
 
 def timed_segments(pieces: Iterable[CtcTranscript], heard: Sequence[Segment]) -> Iterator[Segment]:
     """A decoder's text in new segments with word times, spaced as it was and in its languages."""
     runs = [
-        (language, " ".join(segment.text for segment in run))
+        (language, joined(segment.text for segment in run))
         for language, run in groupby(heard, lambda segment: segment.language)
     ]
     written = [words_of(text) for _, text in runs]
     words = iter(align_words(pieces, " ".join(chain(*written)), was_heard=True))
     for (language, text), own in zip(runs, written, strict=True):
-        stop = 0
-        for segment in segments_of(list(islice(words, len(own)))):
-            start = stop
-            for word in segment.words:
-                stop = text.index(word.word, stop) + len(word.word)
-            yield replace(segment, text=text[start:stop].strip(), language=language)
+        segments = segments_of(list(islice(words, len(own))))
+        yield from parts_of(text, [segment.words for segment in segments], language)
 
 
 def _fault(
@@ -155,11 +142,11 @@ def _found_words(
     written: list[str], owners: Indices, times: Seconds, chances: Floats, duration: float
 ) -> dict[int, Word]:
     """By their number, the words whose letters the path passes through."""
-    step = float(times[1] - times[0]) if len(times) > 1 else duration
+    ends = frame_ends(times, duration)
     words = {}
     for number, group in groupby(np.flatnonzero(owners >= 0), lambda frame: int(owners[frame])):
         frames = list(group)
-        start, end = float(times[frames[0]]), float(times[frames[-1]]) + step
+        start, end = float(times[frames[0]]), float(ends[frames[-1]])
         chance = round(float(chances[frames].mean()), 4)
         words[number] = Word(written[number], round(start, 3), round(end, 3), chance)
     return words

@@ -7,7 +7,7 @@ from typer import Argument
 
 from speechenc.cli.flags import with_flags
 from speechenc.errors import UsageError
-from speechenc.options import Align, Ctc, Encode, Task, Transcribe
+from speechenc.options import Align, Ctc, Encode, Task, Transcribe, Vad
 
 
 def _run(task: type[Task], values: dict[str, Any], *also_reads: str) -> int:
@@ -52,17 +52,28 @@ def align(
         str, Argument(metavar="AUDIO", help="An audio or video file, or - for a pipe.")
     ],
     text_file: Annotated[
-        str | None, Argument(metavar="TEXT_FILE", help="What is said in it, as UTF-8 text.")
+        str | None, Argument(metavar="TEXT_FILE", help="What is said in it: text, SRT or WebVTT.")
     ] = None,
     **values: Any,
 ) -> int:
-    """Time every word of a known transcript.
+    """Time every word of a known transcript, or retime subtitles.
 
     speechenc align talk.mp3 talk.txt -o talk.srt
+    speechenc align talk.mp4 late.srt -o talk.srt
     """
-    from speechenc.align.forced import read_transcript
+    from speechenc.align.transcripts import read_transcript
 
     if text_file is None or Path(audio).is_dir():
         raise UsageError("align takes one recording and then its transcript")
     values |= {"inputs": [audio], "text": read_transcript(text_file), "words": True}
     return _run(Align, values, text_file)
+
+
+@with_flags(Vad, without="attention decoder words max_line_width max_line_count chunk")
+def vad(**values: Any) -> int:
+    """Find where speech is.
+
+    speechenc vad talk.mp3 -o talk.tsv
+    speechenc vad recordings/ --min-silence 0.5 -o speech.rttm
+    """
+    return _run(Vad, values)

@@ -68,6 +68,16 @@ _FLAGS = {
     "aligner": own(
         "--aligner MODEL", "The CTC model that times words.", autocompletion=model_names
     ),
+    "vad": own(
+        "--vad MODEL",
+        "Transcribe only what this detector calls speech.",
+        autocompletion=model_names,
+    ),
+    "threshold": own("--threshold P", "Speech begins at this probability."),
+    "min_speech": own("--min-speech SECONDS", "Drop shorter regions."),
+    "max_speech": own("--max-speech SECONDS", "Cut longer regions, at a pause if there is one."),
+    "min_silence": own("--min-silence SECONDS", "Bridge shorter gaps."),
+    "speech_pad": own("--speech-pad SECONDS", "Widen each region on both sides."),
     "decoder": own("--decoder FILE", "The language model for an mmproj file."),
     "attention": own("--attention", "For Qwen3-ASR: full ignores its 8 s windows."),
     "max_line_width": _subtitles("--max-line-width N", "Columns in a line.", min=1),
@@ -78,13 +88,21 @@ _FLAGS = {
         show_default="standard output",
     ),
     "overwrite": _output(
-        "--overwrite", "Replace results that were edited, or made with other settings."
+        "--overwrite",
+        "Replace results that were edited, made with other settings, or that this run lacks. "
+        "A named file of one result is replaced without it, unless it is write-protected.",
     ),
     "plot": _output("--plot FILE.png", "Draw the audio above the model's frames."),
     "timing": _output("--timing", "Show the time that each stage took."),
     "quiet": _output("-q --quiet", "Show no progress, notes or warnings."),
+    "track": _audio(
+        "--track N|LANGUAGE",
+        "An audio track, counted from 0, or the one in a language.",
+        show_default="the one in --language, or else the file's default",
+    ),
     "channel": _audio(
-        "--channel N|mix|each", "One, counted from 0; their mix; or a result for each."
+        "--channel N|mix|each",
+        "One, counted from 0; their mix; or each, as a dialogue or a result apiece.",
     ),
     "offset": _audio("--offset SECONDS", "Start here. Times stay those of the whole recording."),
     "duration": _audio("--duration SECONDS", "Take only this much."),
@@ -120,12 +138,18 @@ def _shard(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
+def _number_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 _AS_TEXT: dict[str, tuple[Any, Callable[[Any], object]]] = {
     "inputs": (list[str], list),
     "layer": (str, str),
     "aligner": (str, str),
+    "vad": (str, str),
     "decoder": (str, str),
-    "channel": (str, lambda text: int(text) if text.isdecimal() else text),
+    "track": (str, _number_or_word),
+    "channel": (str, _number_or_word),
     "shard": (str, _shard),
     "threads": (list[str], parse_threads),
 }

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 
 
 def printable(text: object) -> str:
@@ -29,14 +30,27 @@ def note(text: str) -> None:
 
 
 class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._noted: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:  # A file is opened for each channel and segment.
+            if record.getMessage() in self._noted:
+                return
+            self._noted.add(record.getMessage())
         # The progress bar stands in for `sys.stderr` while it shows, so look that up each time.
         label = "warning: " if record.levelno >= logging.WARNING else ""
         print(label + printable(record.getMessage()), file=sys.stderr)
 
 
+def _warning_line(message: Warning | str, *_: object, **__: object) -> str:
+    return f"warning: {printable(message)}\n"
+
+
 def show_notes(quiet: bool) -> None:
-    """Route the library's notes, and the hub's progress bars."""
+    """Route the library's notes, other libraries' warnings, and the hub's progress bars."""
+    vars(warnings)["formatwarning"] = _warning_line  # matplotlib's quote the text of a label.
     logger = logging.getLogger("speechenc")
     logger.handlers = [_Notes()]
     logger.setLevel(logging.ERROR if quiet else logging.INFO)

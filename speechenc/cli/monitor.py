@@ -66,7 +66,7 @@ class Monitor(Observer):
         if sys.stderr.isatty() and not self._options.quiet:
             self._bar = ProgressBar(inputs, self._is_on_screen) if in_turn else CorpusBar(inputs)
         if self._options.plot:
-            self._plot = Plot(models[0].name, models[0].network.encoder.alphabet)
+            self._plot = Plot(printable(models[0].name), models[0].network.encoder.alphabet)
 
     def following(self, job: Job, pieces: Iterator[Result]) -> Iterator[Result]:
         if isinstance(self._bar, ProgressBar):
@@ -96,7 +96,7 @@ class Monitor(Observer):
     def _ended_by_interrupt(self, path: str) -> Iterator[None]:
         """Let the first Ctrl-C end a pipe and keep what it gave: a recorder has no other end."""
         usual = signal.getsignal(signal.SIGINT)
-        if not is_pipe(path) or usual is not signal.default_int_handler:
+        if not is_pipe(path) or not callable(usual):
             yield
             return
 
@@ -129,7 +129,7 @@ class Monitor(Observer):
         if audio := self._audio:  # An image has none.
             speed = real_time(audio / elapsed)
             lines.append(f"{audio:.2f} s of audio at {speed}, not counting the load")
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 def _closing_line(summary: Summary) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from speechenc.audio.pipes import is_pipe
 from speechenc.options import Task
 from speechenc.results import Result, Transcript, layers_of
+from speechenc.spacing import joined
 
 Stamp = tuple[int, int]
 """A file's size, and when it was last changed."""
@@ -27,16 +28,24 @@ class Job:
     duration: float | None = None
     """Set for a segment."""
     channel: int | None = None
-    """Set when each channel gives a result."""
+    """Set when each channel gives a result, or a segment names one."""
     reference: str | None = None
     """What is said in it."""
     refusal: str | None = None
     """Why it fails without being opened."""
+    recording: str | None = None
+    side: str | None = None
+    """What CTM calls the recording that a segment is cut from, and its channel."""
+    voices: int = 0
+    """How many channels are read as one dialogue."""
 
     @property
     def is_live(self) -> bool:
         """Whether it can be read only once."""
         return self.path == "-" or is_pipe(self.path)
+
+    def on_channel(self, number: int) -> "Job":
+        return replace(self, id=f"{self.id}.ch{number}", channel=number)
 
     def narrow(self, task: Task) -> Task:
         """The task for just this segment and channel."""
@@ -62,4 +71,4 @@ class Outcome:
         if (times := getattr(piece, "times", None)) is not None:
             self.frames = (self.frames or 0) + len(times)
         if isinstance(piece, Transcript):
-            self.text = f"{self.text or ''} {piece.text}".strip()
+            self.text = joined([self.text or "", piece.text])

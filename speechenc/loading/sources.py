@@ -14,18 +14,22 @@ from pathlib import Path
 from speechenc import __version__
 from speechenc.errors import ModelError, UsageError
 from speechenc.files import cache_folder, cached, digest, fingerprint, replacing
-from speechenc.loading import hub
-from speechenc.loading.cache import remove_older_formats
+from speechenc.loading import hub, hub_cache
+from speechenc.loading.cache import holds_weights, remove_older_formats
 from speechenc.loading.naming import (
     HubCheckpoint,
     HubFile,
+    HubPlace,
     RandomWeights,
     Source,
     parse_name,
     unknown_type,
 )
+from speechenc.mapping import sources_unchanged
 from speechenc.models.registry import identify
 from speechenc.options import WEIGHT_TYPES, Name
+from speechenc.seals import is_intact
+from speechenc.store.checkpoint import read_checkpoint
 from speechenc.store.model_file import FORMAT_VERSION, ModelFile
 from speechenc.store.readers import read_model
 
@@ -46,12 +50,14 @@ def _title(source: Source) -> str:
 def _stem(source: Source, kind: str) -> str:
     """How the names of a source's cache entries begin."""
     identity = source.resolve() if isinstance(source, Path) else source
-    return f"{re.sub('[^A-Za-z0-9_-]', '_', _title(source))[:60]}-{digest(identity)[:8]}.{kind}"
+    revision = [source.revision] if isinstance(source, HubPlace) and source.revision else []
+    title = re.sub("[^A-Za-z0-9_-]", "_", "@".join([_title(source), *revision]))
+    return f"{title[:60]}-{digest(identity, *revision)[:8]}.{kind}"
 
 
 def _key(stem: str, file: ModelFile) -> str:
     """The name of a file's repacked weights, whose order a release may change."""
-    return f"{stem}.{digest(__version__, fingerprint(file.path))}"
+    return f"{stem}.{digest(__version__, fingerprint(file.mapping or file.path))}"
 
 
 def _checkpoint_files(folder: Path) -> list[Path]:
@@ -70,23 +76,23 @@ def _state(source: Source) -> str | None:
             raise ModelError(f"{source}: cannot read: {error.strerror}") from error
     if isinstance(source, RandomWeights):
         return "seeded"
-    snapshot = hub.local_snapshot(source.repository)
+    snapshot = hub_cache.local_snapshot(source)
     return snapshot.name[:16] if snapshot else None
 
 
 def _open(source: Path | HubCheckpoint | HubFile) -> ModelFile:
-    match source:
-        case HubCheckpoint(repository):
-            from speechenc.loading.conversion import check_whole
+    if not isinstance(source, HubCheckpoint):
+        return read_model(hub.download_file(source) if isinstance(source, HubFile) else source)
+    from speechenc.loading.conversion import check_whole
 
-            if snapshot := hub.local_snapshot(repository):
-                with suppress(ModelError):  # An interrupted download is completed below.
-                    check_whole(checkpoint := read_model(snapshot))
-                    return checkpoint
-            return read_model(hub.download_checkpoint(repository, lambda f: identify(f)[1].needed))
-        case HubFile(repository, file):
-            return read_model(hub.download_file(repository, file))
-    return read_model(source)
+    if snapshot := hub_cache.local_snapshot(source):
+        # What is interrupted, or was fetched in part by another client, is completed below.
+        with suppress(ModelError):
+            checkpoint = read_checkpoint(snapshot, hub_cache.own_files(snapshot))
+            check_whole(checkpoint, may_lack_text=hub_cache.finished_mark(snapshot).exists())
+            return checkpoint
+    snapshot = hub.download_checkpoint(source, lambda settings: identify(settings)[1].needed)
+    return read_checkpoint(snapshot, hub_cache.own_files(snapshot))
 
 
 def _write(source: Source, file: ModelFile | None, kind: str, path: Path) -> None:
@@ -131,7 +137,8 @@ def open_entry(source: Source, kind: str, write: Callable[[Path], None]) -> tupl
 def _entry(source: Source, kind: str) -> Path | None:
     """A source's GGUF in the cache, if any. It outlives the download that it was made from."""
     name = f"{_stem(source, kind)}.v{FORMAT_VERSION}.{_state(source) or '*'}.gguf"
-    return next(cache_folder().glob(f"models/{name}"), None)
+    found = cache_folder().glob(f"models/{name}")
+    return next((path for path in found if is_intact(path, holds_weights)), None)
 
 
 def open_gguf(source: Source, kind: str | None, stored: ModelFile | None) -> tuple[ModelFile, str]:
@@ -141,6 +148,8 @@ def open_gguf(source: Source, kind: str | None, stored: ModelFile | None) -> tup
     kind = kind or DEFAULT_TYPE
     if not (stored or isinstance(source, RandomWeights) or _entry(source, kind)):
         stored = _open(source)  # The state of a download is only known afterwards.
+    if isinstance(source, Path):
+        stored = None  # It is read again once its state has been taken, and watched meanwhile.
     return open_entry(source, kind, lambda draft: _write(source, stored, kind, draft))
 
 
@@ -156,7 +165,7 @@ def convert(model: Name, output: str | os.PathLike[str], type: str | None = None
         raise UsageError(f"{path}: the output's name must end in .gguf")
     if isinstance(source, Path) and path.exists() and path.samefile(source):
         raise UsageError(f"{path}: the output would overwrite the model; choose another name")
-    with replacing(path) as draft:
+    with replacing(path) as draft, sources_unchanged():
         draft.touch()  # An unwritable place is better found before a long download.
         _write(source, None, kind, draft)
     return path

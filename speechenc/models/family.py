@@ -89,6 +89,7 @@ class Encoder(ABC):
 @dataclass(frozen=True)
 class Published:
     repository: str
+    """Its place on the hub: `org/repo` for a checkpoint, or `org/repo/FILE`."""
     config: object
     """Its shape, for `random:` models."""
     decoder: Any = None
@@ -138,3 +139,5 @@ class Family:
     """Why a file cannot be run, if it is of a variant that the family does not support."""
     kernel_type: str = "f16"
     """What convolutions are stored as, in any file but an `f32` one."""
+    always_f32: bool = False
+    """Whether it stays `f32` whatever type is asked for, being too small to gain from another."""

@@ -11,6 +11,7 @@ from speechenc.models import (
     parakeet,
     qwen3_asr,
     seamless,
+    silero,
     wav2vec2,
     whisper,
 )
@@ -35,7 +36,9 @@ FAMILIES = (
     qwen3_asr.FAMILY,
     seamless.FAMILY,
     seamless.W2V_BERT_FAMILY,
+    silero.FAMILY,
     wav2vec2.FAMILY,
+    wav2vec2.WAVLM_FAMILY,
     whisper.FAMILY,
 )
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from speechenc.engines.storage import StorageType, Stored
+from speechenc.engines.storage import StorageType, Stored, release_pages
 from speechenc.errors import ModelError
-from speechenc.files import mapped
+from speechenc.mapping import mapped
 
 MOST_ENTRIES = 65_536
 """The most keys, and the most tensors. Real models have at most a few thousand."""
@@ -19,9 +19,10 @@ class Cursor:
         self.path = path
         self.position = 0
         try:
-            self.data = mapped(path)
+            self.mapping = mapped(path)
         except OSError as error:
             raise ModelError(f"{path}: cannot read: {error.strerror}") from error
+        self.data = self.mapping.data
 
     @property
     def left(self) -> int:
@@ -34,6 +35,8 @@ class Cursor:
         if not 0 <= size <= self.left:
             raise self.damaged("it is cut short")
         self.position += size
+        if self.position % 2**26 < size:  # Reading a header maps megabytes of the tensor after it.
+            release_pages(self.data)
         return self.data[self.position - size : self.position]
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
