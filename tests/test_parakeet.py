@@ -189,6 +189,17 @@ def test_a_language_is_checked_against_the_models_own_and_labels_the_text(source
     assert language([], "--language", "vi") == "vi"
 
 
+@pytest.mark.parametrize(("gain", "is_unsure"), [(0.1, True), (100, False)])
+def test_words_of_low_probability_get_a_warning(source, cli, gain, is_unsure):
+    """Scaling the logits changes their probabilities, and no token."""
+    metadata, tensors = parakeet_files.transcribe_cpp(source("parakeet"))
+    tensors["joint.out.bias"][4] += 6  # A whole word.
+    tensors |= {name: gain * values for name, values in tensors.items() if "joint.out" in name}
+    outcome = cli("transcribe", SAMPLE, "-m", write_gguf("model.gguf", metadata, tensors))
+    assert len(outcome.text.split()) >= 5
+    assert ("a language that this model lacks" in outcome.err) == is_unsure
+
+
 def test_nvidias_vocabularies_imply_their_languages(tmp_path):
     def implied(size, *pieces):
         return languages(
@@ -201,12 +212,16 @@ def test_nvidias_vocabularies_imply_their_languages(tmp_path):
     assert implied(1025, "▁the", "▁der", "▁und") == implied(8193) == []
 
 
-def test_a_ctc_head_also_transcribes(checkpoint):
+def test_a_ctc_head_also_transcribes_and_aligns(checkpoint):
     with speechenc.load(checkpoint("parakeet-ctc")) as model:
         result = model.ctc(SAMPLE)
         assert model.transcribe(SAMPLE).text == result.text
         assert (result.blank, result.symbols[2]) == (len(result.symbols) - 1, "▁the")
         np.testing.assert_allclose(np.diff(result.times), 0.08)
+        aligned = model.align(SAMPLE, text=result.text).words
+    assert [word.word for word in aligned] == result.text.split() != []
+    for word, heard in zip(aligned, result.words, strict=True):
+        assert word.start < heard.end and heard.start < word.end
 
 
 @pytest.mark.parametrize("dialect", CONVERTERS)

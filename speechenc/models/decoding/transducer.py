@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from math import exp
+from math import exp, log
 from statistics import fmean
 from unicodedata import category
 
@@ -125,11 +125,18 @@ class TransducerTranscriber(Transcriber):
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         paths = greedy(self.engine, self.network, [clip.frames for clip in clips])
         return [
-            ChunkTranscript(self.segments(path.emissions, clip.seconds), not path.has_looped)
+            ChunkTranscript(
+                self.segments(path.emissions, clip.seconds, options.language),
+                is_reliable=not path.has_looped,
+                log_probabilities=[log(each.probability) for each in path.emissions],
+                language=options.language,
+            )
             for clip, path in zip(clips, paths, strict=True)
         ]
 
-    def segments(self, emissions: Sequence[Emission], seconds: float) -> tuple[Segment, ...]:
+    def segments(
+        self, emissions: Sequence[Emission], seconds: float, language: str | None = None
+    ) -> tuple[Segment, ...]:
         """The words of a clip of that length, parted at pauses and at the ends of sentences."""
         groups: list[tuple[list[Word], list[int]]] = []
         for word, tokens in self._words(emissions, seconds):
@@ -139,7 +146,7 @@ class TransducerTranscriber(Transcriber):
             groups[-1][0].append(word)
             groups[-1][1].extend(tokens)
         return tuple(
-            Segment(words[0].start, words[-1].end, self._text(tokens), tuple(words))
+            Segment(words[0].start, words[-1].end, self._text(tokens), tuple(words), language)
             for words, tokens in groups
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.engine import Engine
@@ -14,6 +15,18 @@ from speechenc.options import DecodeOptions
 from speechenc.store.model_file import ModelFile
 from speechenc.store.vocabulary import TOKENS
 from speechenc.text.languages import choose_language, usual_code
+
+_FEWEST_WORDS, _LEAST_PROBABILITY = 3, 0.7
+"""The mean over that many was at least 0.84 on LibriSpeech, and at most 0.65 on Japanese or
+Chinese."""
+
+
+def doubt(transcript: ChunkTranscript) -> str | None:
+    """Why a text may be nonsense, if the model is unsure of its words."""
+    chances = [word.probability for segment in transcript.segments for word in segment.words]
+    if len(chances) >= _FEWEST_WORDS and fmean(chances) < _LEAST_PROBABILITY:
+        return "the speech is unclear, or in a language that this model lacks (Whisper has more)"
+    return None
 
 
 class ParakeetTranscriber(TransducerTranscriber):
@@ -41,6 +54,4 @@ class ParakeetTranscriber(TransducerTranscriber):
         return replace(options, language=language and usual_code(language))
 
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
-        for clip in clips:
-            clip.recording.language = options.language
-        return super().transcribe(clips, options)
+        return [replace(each, doubt=doubt(each)) for each in super().transcribe(clips, options)]
