@@ -5,7 +5,7 @@ What it asks for is recorded, and that record is also the list of what `convert`
 
 import copy
 import mmap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
@@ -46,7 +46,7 @@ class Parameters:
 
     def __init__(self, names: Names, file: ModelFile | None) -> None:
         self._names, self._file, self._prefix = names, file, ""
-        self._has_biases, self._is_coarse = True, False
+        self._has_biases = True
         self.used: dict[str, Parameter] = {}
         self.matrices: list[Matrix] = []
 
@@ -60,12 +60,6 @@ class Parameters:
         """The same parameters, of layers whose products and convolutions all lack a bias."""
         inner = copy.copy(self)
         inner._has_biases = False
-        return inner
-
-    def coarse(self) -> Self:
-        """The same parameters, of layers that were measured to bear `Matrix.coarse`."""
-        inner = copy.copy(self)
-        inner._is_coarse = True
         return inner
 
     def has(self, name: str) -> bool:
@@ -135,5 +129,5 @@ class Parameters:
         return Norm(gain, self.array(f"{name}.bias", width) if bias else None, epsilon)
 
     def _kept(self, matrix: Matrix) -> Matrix:
-        self.matrices.append(replace(matrix, coarse=True) if self._is_coarse else matrix)
-        return self.matrices[-1]
+        self.matrices.append(matrix)
+        return matrix

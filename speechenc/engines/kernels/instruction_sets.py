@@ -15,8 +15,6 @@ class Precision(Enum):
     FLOAT = auto()
     BITS_16 = auto()
     BITS_8 = auto()
-    COARSE_8 = auto()
-    """8 bits, which may lose half a bit where that makes them faster."""
     BITS_4 = auto()
 
 
@@ -39,12 +37,6 @@ class Arithmetic:
     """Whether inputs, being never negative, take the unsigned side and gain a bit."""
     is_4_bit: bool = False
     """Whether a byte holds two weights from 0 to 15."""
-    widening: str = ""
-    """The instruction that joins the halves of each lane, if a block's products add up in those."""
-
-    @property
-    def sums_in_16_bits(self) -> bool:
-        return bool(self.widening)
 
     @property
     def per_lane(self) -> int:
@@ -68,7 +60,6 @@ class InstructionSet:
     tile_vectors: int
     bits_16: Arithmetic
     bits_8: Arithmetic
-    coarse_8: Arithmetic | None = None
 
     @property
     def panel(self) -> int:
@@ -80,8 +71,6 @@ class InstructionSet:
             return _FLOAT
         if precision is Precision.BITS_4:
             return replace(self.bits_8, weight_offset=0, is_4_bit=True)
-        if precision is Precision.COARSE_8 and self.coarse_8:
-            return self.coarse_8
         return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
 
     def value_arithmetic(self, precision: Precision) -> Arithmetic:
@@ -114,9 +103,6 @@ def _vnni(bits: int) -> tuple[Arithmetic, Arithmetic]:
 _FLOAT = Arithmetic(4, 4, 128)
 _MADD_256 = Arithmetic(2, 2, 128, "llvm.x86.avx2.pmadd.wd", accumulates=False)
 _MADD_512 = Arithmetic(2, 2, 128, "llvm.x86.avx512.pmaddw.d.512", accumulates=False)
-_BYTE_MADD_256 = Arithmetic(
-    1, 1, 32, "llvm.x86.avx2.pmadd.ub.sw", False, weight_offset=128, widening=_MADD_256.instruction
-)
 _SDOT = Arithmetic(1, 1, 32, "llvm.aarch64.neon.sdot.v4i32.v16i8")
 _SHORTS_AS_FLOATS = Arithmetic(2, 4, 128)
 _AVX2 = ("avx2", "f16c", "fma")
@@ -126,7 +112,7 @@ _X86 = (
     InstructionSet("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 2, *_vnni(512)),
     InstructionSet("avx512", _AVX512, 16, 2, _MADD_512, _widened(_MADD_512)),
     InstructionSet("avx2-vnni", (*_AVX2, "avxvnni"), 8, 2, *_vnni(256)),
-    InstructionSet("avx2", _AVX2, 8, 2, _MADD_256, _widened(_MADD_256), _BYTE_MADD_256),
+    InstructionSet("avx2", _AVX2, 8, 2, _MADD_256, _widened(_MADD_256)),
 )
 _ARM = (
     InstructionSet("neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT),

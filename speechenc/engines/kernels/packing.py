@@ -9,7 +9,6 @@ from speechenc.engines.kernels.functions import ROUNDER
 from speechenc.engines.kernels.layout import Layout, divide_up
 from speechenc.engines.kernels.values import (
     F32,
-    I16,
     I32,
     TYPE_OF_SIZE,
     Index,
@@ -19,10 +18,6 @@ from speechenc.engines.kernels.values import (
 )
 
 _TINY = 1e-30  # Keeps a block of zeros from dividing by zero.
-_PEAK_PER_NORM = 127 / 179
-"""For `sums_in_16_bits`. Each half of a lane sums 16 products, of the first or the last two of
-every four values. By Cauchy-Schwarz it holds them if both sides' norms are at most 181, to which
-rounding adds at most 2."""
 
 
 def _magnitude(x: Value) -> Value:
@@ -64,37 +59,6 @@ def store_input_values(layout: Layout, block: Pointer, values: Sequence[Value]) 
         (block.of(element) + first * lanes).store(joined)
 
 
-def _limiting(values: Sequence[Value]) -> list[Value]:
-    """What else must fit an input's limit, if its products are to be summed in 16 bits.
-
-    The instruction adds two neighbours' products with weights of up to 255, and would saturate.
-    """
-    lanes = values[0].lanes
-
-    def with_partner(x: Value, distance: int) -> Value:
-        return x + x.shuffle([lane ^ distance for lane in range(lanes)])
-
-    squares = reduce(lambda total, x: x.fma(x, total), values[1:], values[0] * values[0])
-    squares = reduce(with_partner, [each for each in (1, 4, 8) if each < lanes], squares)
-    return [squares.sqrt() * _PEAK_PER_NORM, *(with_partner(x, 1) for x in values)]
-
-
-def _half_lane_seeds(sums: Sequence[Value], factor: int) -> Value:
-    """A lane for each vector, whose halves are `factor` times the sum of their own values."""
-    code, lanes = sums[0].code, sums[0].lanes
-
-    def halves(x: Value) -> Value:
-        return x.bitcast(I16, 2 * lanes)
-
-    # A lane's low half moves to the half that sums it, beside a zero.
-    order = [n for lane in range(lanes) for n in (2 * lane, 2 * lanes)[:: -1 if lane & 2 else 1]]
-    placed = [
-        halves(x).shuffle(order, halves(code.filled(0, I32))).bitcast(I32, lanes) for x in sums
-    ]
-    totals = fold_each(placed, lambda a, b: (halves(a) + halves(b)).bitcast(I32, lanes))
-    return (halves(totals) * factor).bitcast(I32, lanes)
-
-
 def store_input_blocks(
     layout: Layout,
     blocks: Sequence[Pointer],
@@ -108,16 +72,12 @@ def store_input_blocks(
         blocks, values = blocks[: code.lanes], values[: code.lanes]
     scales, seeds = code.value(gain, F32).splat(code.lanes), code.filled(0, I32)
     if arithmetic.input_bytes < 4:
-        bounded = [[*x, *_limiting(x)] for x in values] if arithmetic.sums_in_16_bits else values
-        peaks = [reduce(Value.max, map(_magnitude, each)) for each in bounded]
+        peaks = [reduce(Value.max, map(_magnitude, each)) for each in values]
         largest = fold_each(peaks, Value.max).bitcast(F32)
         factors = arithmetic.input_limit / (largest + _TINY)
         values = [[rounded(x, factors.lane(n)) for x in each] for n, each in enumerate(values)]
         scales = scales * (largest * (1 / arithmetic.input_limit))
-    if arithmetic.sums_in_16_bits:
-        totals = [reduce(Value.__add__, each) for each in values]
-        seeds = _half_lane_seeds(totals, -arithmetic.weight_offset)
-    elif arithmetic.weight_offset or arithmetic.is_4_bit:
+    if arithmetic.weight_offset or arithmetic.is_4_bit:
         sums = fold_each([reduce(Value.__add__, each) for each in values], Value.__add__)
         seeds = (
             sums.to(F32).bitcast(I32) if arithmetic.is_4_bit else sums * -arithmetic.weight_offset
@@ -139,12 +99,6 @@ def store_weight_block(
         largest = Variable(code.filled(0, I32))
         for depth in code.range(0, layout.block):
             largest.value = largest.value.max(_magnitude(at_depth(depth)))
-        for half in (0, 2) if arithmetic.sums_in_16_bits else ():
-            squares = Variable(code.filled(0.0))
-            for depth in code.range(half, layout.block, per_lane):
-                for value in map(at_depth, (depth, depth + 1)):
-                    squares.value = value.fma(value, squares.value)
-            largest.value = largest.value.max(_magnitude(squares.value.sqrt() * _PEAK_PER_NORM))
         limit = arithmetic.limit(arithmetic.weight_bytes)
         scale = largest.value.bitcast(F32) * (1 / limit)
         factor = limit / (largest.value.bitcast(F32) + _TINY)

@@ -7,7 +7,7 @@ from llvmlite import ir
 from speechenc.engines.kernels.code import Code, Pointer, Variable
 from speechenc.engines.kernels.instruction_sets import Arithmetic
 from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, MIDDLE_LEVEL, Layout, divide_up
-from speechenc.engines.kernels.values import F16, F32, I16, I32, TYPE_OF_SIZE, Index, Value
+from speechenc.engines.kernels.values import F16, F32, I32, TYPE_OF_SIZE, Index, Value
 
 TILE_ROWS = 6
 """The rows of a tile: enough independent sums to hide latency, and few enough for registers."""
@@ -16,20 +16,12 @@ TILE_ROWS = 6
 def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: Value) -> Value:
     if total.is_float:
         return weights.fma(inputs, total)
-    code, kind = total.code, total.raw.type
-    inputs = inputs.splat(code.lanes).bitcast(weights.element, weights.lanes)
+    code, kind = total.code, ir.VectorType(I32, total.lanes)
+    inputs = inputs.splat(total.lanes).bitcast(weights.element, weights.lanes)
     operands = (inputs, weights) if arithmetic.unsigned_inputs else (weights, inputs)
     if arithmetic.accumulates:
         return code.call(arithmetic.instruction, kind, total, *operands)
     return total + code.call(arithmetic.instruction, kind, *operands)
-
-
-def _whole_lanes(arithmetic: Arithmetic, total: Value) -> Value:
-    """Sums of 32 bits, from any that lie in two halves."""
-    if not arithmetic.sums_in_16_bits:
-        return total
-    code, kind = total.code, ir.VectorType(I32, total.lanes // 2)
-    return code.call(arithmetic.widening, kind, total, code.value(1, I16).splat(total.lanes))
 
 
 def _steps_at_once(arithmetic: Arithmetic) -> int:
@@ -82,8 +74,7 @@ def multiply_block(
 
     def seed(trailer: Pointer) -> Value:
         if arithmetic.weight_offset:
-            word = (trailer.of(I32) + 1).load().splat(lanes)
-            return word.bitcast(I16, 2 * lanes) if arithmetic.sums_in_16_bits else word
+            return (trailer.of(I32) + 1).load().splat(lanes)
         return code.filled(0, lane_type)
 
     totals = [[Variable(seed(trailer)) for _ in columns] for trailer in trailers]
@@ -102,7 +93,6 @@ def multiply_block(
     for number, (trailer, row_totals) in enumerate(zip(trailers, totals, strict=True)):
         row_scale, row_sum = trailer.of(F32)[0], trailer.of(F32)[1]
         for column, (scale, base), total in zip(columns, factors, row_totals, strict=True):
-            target = sums.row(number) + column
-            term = _whole_lanes(arithmetic, total.value).to(F32) * scale
+            target, term = sums.row(number) + column, total.value.to(F32) * scale
             term = term if base is None else base.fma(row_sum, term)
             target.store(term * row_scale if overwrite else term.fma(row_scale, target.load(lanes)))

@@ -89,7 +89,7 @@ class FastConformer(Encoder):
         convolution = ConvolutionShape(
             config.width, config.kernel, config.biased, depthwise_bias=config.biased
         )
-        blocks = (parameters if config.biased else parameters.unbiased()).coarse() / "enc.blocks"
+        blocks = (parameters if config.biased else parameters.unbiased()) / "enc.blocks"
         self.blocks = [
             ConformerBlock(shape, convolution, SinusoidPositions(shape, block / "attn"), block)
             for block in (blocks / n for n in range(self.depth))
