@@ -62,6 +62,10 @@ class Chunk:
         place = f"from {self.start:.1f} to {self.start + self.seconds:.1f} s"
         _log.warning("%s: %s", self.name, message.format(place))
 
+    def warn_of(self, doubt: str | None) -> None:
+        if doubt:
+            self.warn(f"the text {{}} may be nonsense: {doubt}")
+
 
 @dataclass(frozen=True)
 class ChunkResult:
@@ -133,6 +137,7 @@ class ChunkTranscriber:
             if edges := {time for span in misheard for time in span} - {*whole}:
                 return read(list(pairwise(sorted({*whole, *edges}))))
             if unread and (segments or unread != [whole]):
+                chunk.warn_of(found.doubt)
                 return tuple(sorted(segments + read(unread), key=lambda each: each.start))
         if _wants_halves(chunk, found, account, bool(unread)):
             middle = halves(chunk.loudness.samples) / SAMPLE_RATE
@@ -141,6 +146,8 @@ class ChunkTranscriber:
             chunk.warn("the decoder loops {}; that text may be wrong")
         elif not segments and account.sounds_like_speech():
             chunk.warn("what sounds like speech {} could not be read")
+        elif segments:
+            chunk.warn_of(found.doubt)
         return segments
 
 

@@ -4,16 +4,23 @@ import numpy as np
 import pytest
 
 import speechenc
-from reference.checkpoints import voice_like
+from reference.checkpoints import rebuild_with_lively_joint, voice_like
 from reference.corpus import COSINE, cosines, relative_error
-from speechenc.bench.workload import decode_fixed, load_decoder
+from speechenc.bench.workload import decode_fixed
 from speechenc.engines.meter import Meter
 from speechenc.models.decoding import search
-from tests.helpers import SAMPLE, SMALL_MODELS, layer_of
+from tests.helpers import SAMPLE, SMALL_MODELS, STORED, layer_of
 from tests.shallow import ONE_OF_EACH, shallow_model
 from tests.test_families import stored
+from tests.test_transducer import assert_takes_the_stored_steps
 
 every_model = pytest.mark.parametrize("name", SMALL_MODELS)
+
+
+def load_decoder(model):
+    """The decoder's network and weights, if there is one."""
+    found = model.find_decoder()
+    return found and found.load(model.engine)[1:]
 
 
 def assert_no_fallback(model):
@@ -78,7 +85,17 @@ def test_decoders_match_the_cpu(checkpoint, device, name, kind):
         assert cosines(logits, expected).mean() > COSINE[kind]
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL_MODELS if not name.startswith("whisper-")])
+@pytest.mark.parametrize("name", ["parakeet", "parakeet-rnnt"])
+def test_a_transducer_takes_the_steps_of_transformers(tmp_path, device, name):
+    folder = rebuild_with_lively_joint(STORED / name, tmp_path / name)
+    with speechenc.load(f"{folder}:f32", device=device) as model:
+        assert_takes_the_stored_steps(model, name)
+        assert_no_fallback(model)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in SMALL_MODELS if not n.startswith(("whisper-", "parakeet"))]
+)
 @pytest.mark.parametrize("beam", [1, 3])
 def test_transcribing_finds_the_cpus_tokens(checkpoint, device, name, beam, monkeypatch):
     """Not its text, which is often empty with random weights."""

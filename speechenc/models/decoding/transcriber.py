@@ -60,6 +60,8 @@ class ChunkTranscript:
     """Of the whole clip, if the model can tell."""
     voices: Sequence[Voice] = ()
     """Of each phrase, likewise."""
+    doubt: str | None = None
+    """Why the text may be nonsense, if the decoder's scores say so. It is kept, with a warning."""
 
     @property
     def text(self) -> str:
