@@ -6,7 +6,7 @@ over `Code.range` is a loop at run time, and a `for` over Python's `range` is un
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -144,8 +144,8 @@ class Code:
     def filled(self, number: float, element: Type = F32) -> Value:
         return self.value(number, element).splat(self.lanes)
 
-    def lane_numbers(self) -> Value:
-        return Value(self, ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes))))
+    def vector(self, numbers: Sequence[float], element: Type) -> Value:
+        return Value(self, ir.Constant(ir.VectorType(element, len(numbers)), list(numbers)))
 
     def call(self, name: str, result: Type, *arguments: Value) -> Value:
         module, raw = self.builder.module, [argument.raw for argument in arguments]
@@ -153,6 +153,14 @@ class Code:
             module, ir.FunctionType(result, [each.type for each in raw]), name
         )
         return Value(self, self.builder.call(function, raw))
+
+    def assembly(self, text: str, constraints: str, results: int, *arguments: Value) -> Value:
+        """The first result of inline assembly. All have the type of the first argument."""
+        raw = [argument.raw for argument in arguments]
+        kinds = ir.LiteralStructType([raw[0].type] * results)
+        signature = ir.FunctionType(kinds, [each.type for each in raw])
+        outputs = self.builder.asm(signature, text, constraints, raw, side_effect=True)
+        return Value(self, self.builder.extract_value(outputs, 0))
 
     def scratch(self, element: Type, width: int, rows: int = 1) -> Pointer:
         """`[rows, width]` elements on this thread's stack."""
@@ -197,7 +205,7 @@ class Code:
 
     def first_lanes(self, count: Index) -> Value:
         """A mask of the first `count` lanes."""
-        return self.lane_numbers() < self.value(count).to(I32)
+        return self.vector(range(self.lanes), I32) < self.value(count).to(I32)
 
     def vectors(self, start: Index, stop: Index) -> Iterator[Lanes]:
         """Cover the columns from `start` to `stop`: whole vectors, then a masked rest."""

@@ -139,6 +139,7 @@ def _write(isa: InstructionSet, kernel: Kernel, signature: Any, name: str) -> st
 def _machine(isa: InstructionSet) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
     target = binding.Target.from_triple(binding.get_process_triple())
     # The default code model for a JIT lets constants lie gigabytes from their code, as they may.
     return target.create_target_machine(features=isa.llvm_features, opt=2, jit=True)

@@ -10,11 +10,23 @@ from llvmlite import binding
 from speechenc.engines.native import ggml
 from speechenc.errors import DeviceError
 
+BYTE_LIMIT = 90
+"""Two products of this by twice this, for the unsigned side, do not saturate 16 bits."""
+
+HALF_NORM = 181
+"""The most L2 norm, on either side, of a block's values that meet in one half of a lane.
+
+By Cauchy-Schwarz their sum then fits in 16 bits. It may wrap around on the way there.
+"""
+
 
 class Precision(Enum):
     FLOAT = auto()
     BITS_16 = auto()
     BITS_8 = auto()
+    """In the blocks of Q8_0, whose weights then keep their values."""
+    ROTATED_8 = auto()
+    """Rounded again, in longer blocks. That pays where a product has many rows."""
     BITS_4 = auto()
 
 
@@ -24,6 +36,9 @@ class Arithmetic:
 
     Both sides are cut into blocks with one scale each. A value of 4 bytes is a float; smaller ones
     are integers up to `limit`. Weights narrower than the inputs are widened as they are loaded.
+
+    `vpmaddubsw` multiplies bytes into the two 16-bit halves of a lane. The scales keep that exact
+    for any values: see `BYTE_LIMIT` and `HALF_NORM`.
     """
 
     weight_bytes: int
@@ -37,19 +52,33 @@ class Arithmetic:
     """Whether inputs, being never negative, take the unsigned side and gain a bit."""
     is_4_bit: bool = False
     """Whether a byte holds two weights from 0 to 15."""
+    rotates: bool = False
+    """Whether both sides' blocks go through a Hadamard transform, which spreads outliers."""
 
     @property
     def per_lane(self) -> int:
         return 4 // self.input_bytes
 
-    @staticmethod
-    def limit(value_bytes: int) -> int:
+    @property
+    def sums_in_halves(self) -> bool:
+        return self.instruction == "vpmaddubsw"
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether `BYTE_LIMIT` and `HALF_NORM` apply. 16 products of 15 by 127 need neither."""
+        return self.sums_in_halves and not self.is_4_bit
+
+    def limit(self, value_bytes: int) -> int:
         # 128 products of 4095 by 4095 just fit in a 32-bit sum.
-        return {1: 127, 2: 4095}[value_bytes]
+        return {1: BYTE_LIMIT if self.is_bounded else 127, 2: 4095}[value_bytes]
 
     @property
     def input_limit(self) -> int:
-        return 255 if self.unsigned_inputs else self.limit(self.input_bytes)
+        return (
+            self.limit(self.input_bytes) * 2 + 1
+            if self.unsigned_inputs
+            else self.limit(self.input_bytes)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +89,7 @@ class InstructionSet:
     tile_vectors: int
     bits_16: Arithmetic
     bits_8: Arithmetic
+    rotated_8: Arithmetic
 
     @property
     def panel(self) -> int:
@@ -67,11 +97,18 @@ class InstructionSet:
         return self.lanes * self.tile_vectors
 
     def arithmetic(self, precision: Precision) -> Arithmetic:
-        if precision is Precision.FLOAT:
-            return _FLOAT
-        if precision is Precision.BITS_4:
-            return replace(self.bits_8, weight_offset=0, is_4_bit=True)
-        return self.bits_16 if precision is Precision.BITS_16 else self.bits_8
+        match precision:
+            case Precision.FLOAT:
+                return _FLOAT
+            case Precision.BITS_16:
+                return self.bits_16
+            case Precision.BITS_8:
+                return self.bits_8
+            case Precision.ROTATED_8:
+                return self.rotated_8
+            case Precision.BITS_4:
+                plain = replace(self.rotated_8, longest_block=32, rotates=False)
+                return replace(plain, weight_offset=0, is_4_bit=True)
 
     def value_arithmetic(self, precision: Precision) -> Arithmetic:
         """How attention's weights meet its values. A signed byte is too coarse for the weights."""
@@ -89,20 +126,19 @@ class InstructionSet:
 
 
 def _widened(arithmetic: Arithmetic) -> Arithmetic:
-    """The same with 8-bit weights, for a CPU that cannot multiply bytes without saturating."""
+    """The same with 8-bit weights, for a CPU that cannot multiply any two bytes exactly."""
     return replace(arithmetic, weight_bytes=1, longest_block=32)
 
 
-def _vnni(bits: int) -> tuple[Arithmetic, Arithmetic]:
-    return (
-        Arithmetic(2, 2, 128, f"llvm.x86.avx512.vpdpwssd.{bits}"),
-        Arithmetic(1, 1, 32, f"llvm.x86.avx512.vpdpbusd.{bits}", weight_offset=128),
-    )
+def _vnni(bits: int) -> tuple[Arithmetic, Arithmetic, Arithmetic]:
+    bytes_ = Arithmetic(1, 1, 32, f"llvm.x86.avx512.vpdpbusd.{bits}", weight_offset=128)
+    return Arithmetic(2, 2, 128, f"llvm.x86.avx512.vpdpwssd.{bits}"), bytes_, bytes_
 
 
 _FLOAT = Arithmetic(4, 4, 128)
 _MADD_256 = Arithmetic(2, 2, 128, "llvm.x86.avx2.pmadd.wd", accumulates=False)
 _MADD_512 = Arithmetic(2, 2, 128, "llvm.x86.avx512.pmaddw.d.512", accumulates=False)
+_HALVES = Arithmetic(1, 1, 64, "vpmaddubsw", weight_offset=BYTE_LIMIT, rotates=True)
 _SDOT = Arithmetic(1, 1, 32, "llvm.aarch64.neon.sdot.v4i32.v16i8")
 _SHORTS_AS_FLOATS = Arithmetic(2, 4, 128)
 _AVX2 = ("avx2", "f16c", "fma")
@@ -110,13 +146,13 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 _X86 = (
     InstructionSet("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 2, *_vnni(512)),
-    InstructionSet("avx512", _AVX512, 16, 2, _MADD_512, _widened(_MADD_512)),
+    InstructionSet("avx512", _AVX512, 16, 2, _MADD_512, _widened(_MADD_512), _HALVES),
     InstructionSet("avx2-vnni", (*_AVX2, "avxvnni"), 8, 2, *_vnni(256)),
-    InstructionSet("avx2", _AVX2, 8, 2, _MADD_256, _widened(_MADD_256)),
+    InstructionSet("avx2", _AVX2, 8, 2, _MADD_256, _widened(_MADD_256), _HALVES),
 )
 _ARM = (
-    InstructionSet("neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT),
-    InstructionSet("neon", ("neon",), 4, 4, _SHORTS_AS_FLOATS, _widened(_SHORTS_AS_FLOATS)),
+    InstructionSet("neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT, _SDOT),
+    InstructionSet("neon", ("neon",), 4, 4, _SHORTS_AS_FLOATS, *[_widened(_SHORTS_AS_FLOATS)] * 2),
 )
 
 

@@ -9,6 +9,7 @@ scales and then the float16 values of `MIDDLE_LEVEL`, which are small and so rou
 of the int32, their input has the sum of its block.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -70,6 +71,8 @@ def layout_for(isa: InstructionSet, precision: Precision, width: int) -> Layout:
     """The blocks that cover `width` values with the least padding."""
     arithmetic = _arithmetic(isa, precision)
     block = arithmetic.longest_block
-    if precision in (Precision.FLOAT, Precision.BITS_16):  # Quantised files keep their own blocks.
+    if arithmetic.rotates:
+        block = math.gcd(width, block)
+    elif precision in (Precision.FLOAT, Precision.BITS_16):  # Others keep their file's blocks.
         block = round_up(divide_up(width, divide_up(width, block)), BLOCK_MULTIPLE)
     return _layout(arithmetic, isa.panel, block, width % block != 0)

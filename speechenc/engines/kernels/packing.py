@@ -6,9 +6,11 @@ from functools import reduce
 
 from speechenc.engines.kernels.code import Code, Lanes, Pointer, Variable
 from speechenc.engines.kernels.functions import ROUNDER
+from speechenc.engines.kernels.instruction_sets import HALF_NORM, Arithmetic
 from speechenc.engines.kernels.layout import Layout, divide_up
 from speechenc.engines.kernels.values import (
     F32,
+    I16,
     I32,
     TYPE_OF_SIZE,
     Index,
@@ -27,6 +29,71 @@ def _magnitude(x: Value) -> Value:
 
 def rounded(x: Value, factor: Operand) -> Value:
     return x.fma(factor, ROUNDER).bitcast(I32) - x.code.value(ROUNDER, F32).bitcast(I32)
+
+
+def rotated(values: Sequence[Value]) -> list[Value]:
+    """A block's Hadamard transform, which lengthens it by the root of its size."""
+    code, lanes = values[0].code, values[0].lanes
+
+    def signs(mask: int, first: int = 0) -> Value:
+        numbers = range(first, first + lanes)
+        return code.vector([(-1.0) ** (n & n >> 1 & mask).bit_count() for n in numbers], F32)
+
+    # These signs spread a constant evenly. Without them it would all land on one value.
+    values = [x * signs(0x55, number * lanes) for number, x in enumerate(values)]
+    for step in (1 << power for power in range(lanes.bit_length() - 1)):
+        partners = [lane ^ step for lane in range(lanes)]
+        sides = code.vector([-1.0 if lane & step else 1.0 for lane in range(lanes)], F32)
+        values = [x.fma(sides, x.shuffle(partners)) for x in values]
+    for _ in range(len(values).bit_length() - 1):
+        pairs = list(zip(values[::2], values[1::2], strict=True))
+        values = [a + b for a, b in pairs] + [a - b for a, b in pairs]
+    return values
+
+
+def _norm_limit(layout: Layout) -> float:
+    """`HALF_NORM`, less the most that rounding can add to it."""
+    return HALF_NORM - math.sqrt(layout.block / 2) / 2
+
+
+def _half_squares(values: Sequence[Value]) -> Value:
+    """In each lane, the sum of the squares of all values that go to the same half as its own."""
+    total = reduce(lambda total, x: x.fma(x, total), values, values[0].code.filled(_TINY))
+    for step in (1, 4, 8):
+        if step < total.lanes:
+            total += total.shuffle([lane ^ step for lane in range(total.lanes)])
+    return total
+
+
+def _largest(layout: Layout, blocks: Sequence[Sequence[Value]]) -> Value:
+    """For each block, the value that is to become `input_limit`."""
+    peaks = [reduce(Value.max, map(_magnitude, each)) for each in blocks]
+    if not layout.arithmetic.is_bounded:
+        return fold_each(peaks, Value.max).bitcast(F32)
+    weight = (layout.arithmetic.input_limit / _norm_limit(layout)) ** 2
+    squares = [
+        (peak.bitcast(F32) * peak.bitcast(F32))
+        .bitcast(I32)
+        .max((_half_squares(each) * weight).bitcast(I32))
+        for peak, each in zip(peaks, blocks, strict=True)
+    ]
+    return fold_each(squares, Value.max).bitcast(F32).sqrt()
+
+
+def _seeds(arithmetic: Arithmetic, blocks: Sequence[Sequence[Value]]) -> Value:
+    """For each block of integers, the word that follows its scale."""
+    code = blocks[0][0].code
+    if not (arithmetic.weight_offset or arithmetic.is_4_bit):
+        return code.filled(0, I32)
+    sums = [reduce(Value.__add__, each) for each in blocks]
+    if arithmetic.is_bounded:
+        shifts = code.vector([16 * (lane // 2 % 2) for lane in range(code.lanes)], I32)
+        both = fold_each([each << shifts for each in sums], Value.__add__)
+        both += (both & 0x8000) << 1  # A negative low half has borrowed from the high one.
+        halves = both.bitcast(I16, 2 * code.lanes)
+        return (halves * -arithmetic.weight_offset).bitcast(I32, code.lanes)
+    total = fold_each(sums, Value.__add__)
+    return total.to(F32).bitcast(I32) if arithmetic.is_4_bit else total * -arithmetic.weight_offset
 
 
 def block_lanes(code: Code, layout: Layout, start: Index, stop: Index) -> list[Lanes]:
@@ -70,22 +137,28 @@ def store_input_blocks(
     if len(blocks) > code.lanes:  # Each needs a lane for its scale.
         store_input_blocks(layout, blocks[code.lanes :], values[code.lanes :], gain)
         blocks, values = blocks[: code.lanes], values[: code.lanes]
-    scales, seeds = code.value(gain, F32).splat(code.lanes), code.filled(0, I32)
+    scales = code.value(gain, F32).splat(code.lanes)
+    if arithmetic.rotates:
+        values = list(map(rotated, values))
     if arithmetic.input_bytes < 4:
-        peaks = [reduce(Value.max, map(_magnitude, each)) for each in values]
-        largest = fold_each(peaks, Value.max).bitcast(F32)
+        largest = _largest(layout, values)
         factors = arithmetic.input_limit / (largest + _TINY)
         values = [[rounded(x, factors.lane(n)) for x in each] for n, each in enumerate(values)]
         scales = scales * (largest * (1 / arithmetic.input_limit))
-    if arithmetic.weight_offset or arithmetic.is_4_bit:
-        sums = fold_each([reduce(Value.__add__, each) for each in values], Value.__add__)
-        seeds = (
-            sums.to(F32).bitcast(I32) if arithmetic.is_4_bit else sums * -arithmetic.weight_offset
-        )
+    seeds = _seeds(arithmetic, values)
     trailers = scales.bitcast(I32).interleave(seeds)
     for number, (block, each) in enumerate(zip(blocks, values, strict=True)):
         store_input_values(layout, block, each)
         (block + layout.input_values_bytes).store(trailers.shuffle([2 * number, 2 * number + 1]))
+
+
+def _largest_half_norm(code: Code, layout: Layout, at_depth: Callable[[Value], Value]) -> Value:
+    low, high = Variable(code.filled(_TINY)), Variable(code.filled(_TINY))
+    for depth in code.range(0, layout.block, 4):
+        for offset, total in enumerate((low, low, high, high)):
+            value = at_depth(depth + offset)
+            total.value = value.fma(value, total.value)
+    return low.value.max(high.value).sqrt()
 
 
 def store_weight_block(
@@ -100,6 +173,9 @@ def store_weight_block(
         for depth in code.range(0, layout.block):
             largest.value = largest.value.max(_magnitude(at_depth(depth)))
         limit = arithmetic.limit(arithmetic.weight_bytes)
+        if arithmetic.is_bounded:
+            norm = _largest_half_norm(code, layout, at_depth) * (limit / _norm_limit(layout))
+            largest.value = largest.value.max(norm.bitcast(I32))
         scale = largest.value.bitcast(F32) * (1 / limit)
         factor = limit / (largest.value.bitcast(F32) + _TINY)
     element = TYPE_OF_SIZE[arithmetic.weight_bytes]
@@ -126,6 +202,16 @@ def pack_rows_as_columns(
 ) -> None:
     """Write a block whose columns are up to a panel of `rows`, each up to a block deep."""
     staged = code.scratch(F32, code.lanes, layout.block + code.lanes)
+    if layout.arithmetic.rotates:
+        parts, turned = (
+            block_lanes(code, layout, 0, depth),
+            code.scratch(F32, layout.block, layout.panel),
+        )
+        for row in code.range(0, count.min(layout.panel)):
+            values = rotated([at.load(rows.row(row)) for at in parts])
+            for at, value in zip(parts, values, strict=True):
+                at.store(turned.row(row), value * (1 / layout.block))
+        rows, depth = turned, layout.block
     for column in code.range(0, layout.panel, code.lanes):
         for start in code.range(0, layout.block, code.lanes):
             at = Lanes(start, code.first_lanes(code.value(depth).min(layout.block) - start))

@@ -7,7 +7,7 @@ from llvmlite import ir
 from speechenc.engines.kernels.code import Code, Pointer, Variable
 from speechenc.engines.kernels.instruction_sets import Arithmetic
 from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, MIDDLE_LEVEL, Layout, divide_up
-from speechenc.engines.kernels.values import F16, F32, I32, TYPE_OF_SIZE, Index, Value
+from speechenc.engines.kernels.values import F16, F32, I16, I32, TYPE_OF_SIZE, Index, Value
 
 TILE_ROWS = 6
 """The rows of a tile: enough independent sums to hide latency, and few enough for registers."""
@@ -19,16 +19,28 @@ def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: 
     code, kind = total.code, ir.VectorType(I32, total.lanes)
     inputs = inputs.splat(total.lanes).bitcast(weights.element, weights.lanes)
     operands = (inputs, weights) if arithmetic.unsigned_inputs else (weights, inputs)
+    if arithmetic.sums_in_halves:
+        # Left to itself, LLVM regroups these additions and runs out of registers.
+        text = "vpmaddubsw $4, $3, $1; vpaddw $1, $0, $0"
+        return code.assembly(text, "=v,=&v,0,v,v", 2, total, *operands)
     if arithmetic.accumulates:
         return code.call(arithmetic.instruction, kind, total, *operands)
     return total + code.call(arithmetic.instruction, kind, *operands)
 
 
-def _steps_at_once(arithmetic: Arithmetic) -> int:
+def _halves_added(total: Value) -> Value:
+    name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[total.lanes]
+    halves = total.bitcast(I16, 2 * total.lanes)
+    ones = total.code.value(1, I16).splat(halves.lanes)
+    return total.code.call(name, total.raw.type, halves, ones)
+
+
+def _steps_at_once(layout: Layout) -> int:
+    arithmetic = layout.arithmetic
     if not arithmetic.accumulates:
         return 2  # Given more, LLVM regroups the additions and runs out of registers.
     if arithmetic.weight_bytes == 1:
-        return arithmetic.longest_block // arithmetic.per_lane
+        return min(layout.block, arithmetic.longest_block) // arithmetic.per_lane
     return BLOCK_MULTIPLE // 2
 
 
@@ -80,7 +92,7 @@ def multiply_block(
     totals = [[Variable(seed(trailer)) for _ in columns] for trailer in trailers]
     per_lane = arithmetic.per_lane
     steps = divide_up(code.value(layout.block if depth is None else depth), per_lane)
-    unrolled = _steps_at_once(arithmetic)
+    unrolled = _steps_at_once(layout)
     for first in code.range(0, steps, unrolled):
         for offset in range(unrolled):
             vectors = [_weights_at(layout, weights, first, offset, column) for column in columns]
@@ -93,6 +105,7 @@ def multiply_block(
     for number, (trailer, row_totals) in enumerate(zip(trailers, totals, strict=True)):
         row_scale, row_sum = trailer.of(F32)[0], trailer.of(F32)[1]
         for column, (scale, base), total in zip(columns, factors, row_totals, strict=True):
-            target, term = sums.row(number) + column, total.value.to(F32) * scale
+            whole = _halves_added(total.value) if arithmetic.sums_in_halves else total.value
+            target, term = sums.row(number) + column, whole.to(F32) * scale
             term = term if base is None else base.fma(row_sum, term)
             target.store(term * row_scale if overwrite else term.fma(row_scale, target.load(lanes)))

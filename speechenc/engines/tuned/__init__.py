@@ -27,9 +27,10 @@ class TunedLowering:
         self._pools: dict[KVCache, NDArray[Any]] = {}
 
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
-        if not self._panels:  # A decoder that is loaded later must not change the encoder.
+        is_decoder = bool(self._panels)
+        if not is_decoder:  # A decoder that is loaded later must not change the encoder.
             self._precision = precision_of(matrices)
-        self._panels |= pack(self._isa, matrices, key)
+        self._panels |= pack(self._isa, matrices, key, is_decoder)
 
     def allocate(self, cache: KVCache) -> None:
         """Make a pool with a row per head, to be read in one sweep. Unused pages cost nothing."""

@@ -58,7 +58,7 @@ class _Plan:
         return Panels(self.layout, self.taps, self.layout.blocks(self.width), data)
 
 
-def _plan(isa: InstructionSet, matrix: Matrix, model: Precision) -> _Plan:
+def _plan(isa: InstructionSet, matrix: Matrix, model: Precision, bytes_: Precision) -> _Plan:
     """How to pack a matrix. Convolutions, which files keep in floats, follow the model's type."""
     taps, width = matrix.taps, matrix.inputs
     precision = Precision.FLOAT if model is Precision.FLOAT else Precision.BITS_16
@@ -69,7 +69,7 @@ def _plan(isa: InstructionSet, matrix: Matrix, model: Precision) -> _Plan:
     elif is_q4(matrix):
         precision = Precision.BITS_4
     elif matrix.is_quantised or (model is Precision.BITS_8 and is_inner_convolution):
-        precision = Precision.BITS_8
+        precision = bytes_
     return _Plan(matrix, layout_for(isa, precision, width), taps, width)
 
 
@@ -81,10 +81,14 @@ def precision_of(matrices: Sequence[Matrix]) -> Precision:
     return Precision.FLOAT if all(matrix.is_float32 for matrix in linear) else Precision.BITS_16
 
 
-def pack(isa: InstructionSet, matrices: Sequence[Matrix], key: str | None) -> dict[Matrix, Panels]:
+def pack(
+    isa: InstructionSet, matrices: Sequence[Matrix], key: str | None, is_decoder: bool
+) -> dict[Matrix, Panels]:
     """Repack a network's matrices; without a `key`, in memory."""
     precision = precision_of(matrices)
-    plans = [_plan(isa, matrix, precision) for matrix in matrices]
+    # A decoder's few rows wait for memory, so rounding its weights again would gain nothing.
+    bytes_ = Precision.BITS_8 if is_decoder else Precision.ROTATED_8
+    plans = [_plan(isa, matrix, precision, bytes_) for matrix in matrices]
     if key is None:
         return {plan.matrix: plan.panels(plan.packed(isa)) for plan in plans}
 
