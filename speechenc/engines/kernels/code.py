@@ -154,13 +154,13 @@ class Code:
         )
         return Value(self, self.builder.call(function, raw))
 
-    def assembly(self, text: str, constraints: str, results: int, *arguments: Value) -> Value:
-        """The first result of inline assembly. All have the type of the first argument."""
-        raw = [argument.raw for argument in arguments]
+    def assembly(self, text: str, constraints: str, *arguments: Value) -> list[Value]:
+        """The results of inline assembly, which all have the type of the first argument."""
+        raw, results = [argument.raw for argument in arguments], constraints.count("=")
         kinds = ir.LiteralStructType([raw[0].type] * results)
         signature = ir.FunctionType(kinds, [each.type for each in raw])
         outputs = self.builder.asm(signature, text, constraints, raw, side_effect=True)
-        return Value(self, self.builder.extract_value(outputs, 0))
+        return [Value(self, self.builder.extract_value(outputs, n)) for n in range(results)]
 
     def scratch(self, element: Type, width: int, rows: int = 1) -> Pointer:
         """`[rows, width]` elements on this thread's stack."""

@@ -7,19 +7,21 @@ the result is stored in the shape that its reader wants.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from speechenc.engines.kernels.code import Code, Lanes, Pointer
 from speechenc.engines.kernels.functions import activate
 from speechenc.engines.kernels.layout import Layout
 from speechenc.engines.kernels.packing import block_lanes, store_input_blocks
-from speechenc.engines.kernels.values import Index, Value
+from speechenc.engines.kernels.values import Index, Value, in_step
 from speechenc.engines.tensor import Activation
 
 Compute = Callable[[Value, Lanes], Value]
 """A function from a row, and some lanes of it, to a vector of results."""
 
-_VECTORS_TOGETHER = 8
+_VECTORS_TOGETHER = 32
 
 
 class PostOp(Enum):
@@ -68,17 +70,23 @@ class Epilogue(NamedTuple):
             for row in code.range(rows.first, rows.stop):
                 yield rows, row
 
-    def _finished(self, value: Value, rows: RowRange, row: Value, at: Lanes) -> Value:
+    def _finished(
+        self, compute: Compute, rows: RowRange, row: Value, parts: Sequence[Lanes]
+    ) -> list[Value]:
+        def apply(post_op: PostOp, operand: Any, value: Value, at: Lanes) -> Value:
+            if post_op is PostOp.STANDARDISE:
+                mean, inverse = (at.load(operand.row(2 * rows.segment + n)) for n in range(2))
+                return (value - mean) * inverse
+            other = at.load(operand.row(row)) if isinstance(operand, Pointer) else operand
+            return value + other if post_op is PostOp.ADD else value * other
+
+        values = [compute(row, at) for at in parts]
         for post_op, operand in self.post_ops:
             if isinstance(post_op, Activation):
-                value = activate(value, post_op)
-            elif post_op is PostOp.STANDARDISE:
-                mean, inverse = (at.load(operand.row(2 * rows.segment + n)) for n in range(2))
-                value = (value - mean) * inverse
+                values = in_step(partial(activate, function=post_op), values)
             else:
-                other = at.load(operand.row(row)) if isinstance(operand, Pointer) else operand
-                value = value + other if post_op is PostOp.ADD else value * other
-        return value
+                values = list(map(partial(apply, post_op, operand), values, parts))
+        return values
 
     def _address(self, row: Pointer, column: Value) -> Pointer:
         target = self.target
@@ -110,13 +118,12 @@ class Epilogue(NamedTuple):
         """
         code, layout = out.address.code, self.target
         assert isinstance(layout, Layout)
-        values = [
-            [
-                at.masked(self._finished(compute(row, at), rows, row, at))
-                for at in block_lanes(code, layout, column, stop)
-            ]
-            for row, column in starts
-        ]
+
+        def finished(row: Value, column: Value) -> list[Value]:
+            parts = block_lanes(code, layout, column, stop)
+            return list(map(Lanes.masked, parts, self._finished(compute, rows, row, parts)))
+
+        values = starmap(finished, starts)
         blocks = [self._address(out.row(row), column) for row, column in starts]
         store_input_blocks(layout, blocks, values)
 
@@ -143,7 +150,7 @@ class Epilogue(NamedTuple):
                 self._write_blocks(out, rows, compute, [(row, column)], stop)
             return
         for at in code.vectors(start, stop):
-            value = self._finished(compute(row, at), rows, row, at)
+            (value,) = self._finished(compute, rows, row, [at])
             if target is Target.FLOATS:
                 at.store(out.row(row), value)
                 continue
@@ -161,7 +168,7 @@ class Epilogue(NamedTuple):
     ) -> None:
         """Like `write`, for rows that follow each other, of which the last may be repeated."""
         code, target, (start, stop) = out.address.code, self.target, columns
-        if isinstance(target, Layout) and target.block <= 2 * code.lanes:
+        if isinstance(target, Layout) and target.block <= 8 * code.lanes:
             for column in code.range(start, stop, target.block):
                 self._write_blocks(out, rows, compute, [(row, column) for row in numbers], stop)
         else:

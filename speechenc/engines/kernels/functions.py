@@ -19,7 +19,7 @@ _ERFC = (1, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672
 
 
 def _horner(x: Value, coefficients: Sequence[float]) -> Value:
-    result = x.code.filled(coefficients[-1])
+    result = x.code.value(coefficients[-1], F32).splat(x.lanes)
     for coefficient in reversed(coefficients[:-1]):
         result = result.fma(x, coefficient)
     return result

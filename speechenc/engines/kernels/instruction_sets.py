@@ -45,7 +45,8 @@ class Arithmetic:
     input_bytes: int
     longest_block: int
     instruction: str = "fma"
-    accumulates: bool = True
+    addition: str = ""
+    """For an x86 instruction that only multiplies, the one that adds its result to the sums."""
     weight_offset: int = 0
     """What is added to weights for an instruction that wants them unsigned."""
     unsigned_inputs: bool = False
@@ -136,9 +137,8 @@ def _vnni(bits: int) -> tuple[Arithmetic, Arithmetic, Arithmetic]:
 
 
 _FLOAT = Arithmetic(4, 4, 128)
-_MADD_256 = Arithmetic(2, 2, 128, "llvm.x86.avx2.pmadd.wd", accumulates=False)
-_MADD_512 = Arithmetic(2, 2, 128, "llvm.x86.avx512.pmaddw.d.512", accumulates=False)
-_HALVES = Arithmetic(1, 1, 64, "vpmaddubsw", weight_offset=BYTE_LIMIT, rotates=True)
+_MADD = Arithmetic(2, 2, 128, "vpmaddwd", "vpaddd")
+_HALVES = Arithmetic(1, 1, 64, "vpmaddubsw", "vpaddw", weight_offset=BYTE_LIMIT, rotates=True)
 _SDOT = Arithmetic(1, 1, 32, "llvm.aarch64.neon.sdot.v4i32.v16i8")
 _SHORTS_AS_FLOATS = Arithmetic(2, 4, 128)
 _AVX2 = ("avx2", "f16c", "fma")
@@ -146,9 +146,9 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 _X86 = (
     InstructionSet("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 2, *_vnni(512)),
-    InstructionSet("avx512", _AVX512, 16, 2, _MADD_512, _widened(_MADD_512), _HALVES),
+    InstructionSet("avx512", _AVX512, 16, 2, _MADD, _widened(_MADD), _HALVES),
     InstructionSet("avx2-vnni", (*_AVX2, "avxvnni"), 8, 2, *_vnni(256)),
-    InstructionSet("avx2", _AVX2, 8, 2, _MADD_256, _widened(_MADD_256), _HALVES),
+    InstructionSet("avx2", _AVX2, 8, 2, _MADD, _widened(_MADD), _HALVES),
 )
 _ARM = (
     InstructionSet("neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT, _SDOT),

@@ -1,8 +1,9 @@
 """Turning float32 values into the blocks that `layout.py` describes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from itertools import islice
 
 from speechenc.engines.kernels.code import Code, Lanes, Pointer, Variable
 from speechenc.engines.kernels.functions import ROUNDER
@@ -17,6 +18,7 @@ from speechenc.engines.kernels.values import (
     Operand,
     Value,
     fold_each,
+    joined,
 )
 
 _TINY = 1e-30  # Keeps a block of zeros from dividing by zero.
@@ -65,27 +67,20 @@ def _half_squares(values: Sequence[Value]) -> Value:
     return total
 
 
-def _largest(layout: Layout, blocks: Sequence[Sequence[Value]]) -> Value:
-    """For each block, the value that is to become `input_limit`."""
-    peaks = [reduce(Value.max, map(_magnitude, each)) for each in blocks]
+def _reach(layout: Layout, values: Sequence[Value]) -> Value:
+    """Lanes whose largest is the value that is to become `input_limit`; squared, if bounded."""
+    peak = reduce(Value.max, map(_magnitude, values))
     if not layout.arithmetic.is_bounded:
-        return fold_each(peaks, Value.max).bitcast(F32)
-    weight = (layout.arithmetic.input_limit / _norm_limit(layout)) ** 2
-    squares = [
-        (peak.bitcast(F32) * peak.bitcast(F32))
-        .bitcast(I32)
-        .max((_half_squares(each) * weight).bitcast(I32))
-        for peak, each in zip(peaks, blocks, strict=True)
-    ]
-    return fold_each(squares, Value.max).bitcast(F32).sqrt()
+        return peak
+    norm = _half_squares(values) * (layout.arithmetic.input_limit / _norm_limit(layout)) ** 2
+    return (peak.bitcast(F32) * peak.bitcast(F32)).bitcast(I32).max(norm.bitcast(I32))
 
 
-def _seeds(arithmetic: Arithmetic, blocks: Sequence[Sequence[Value]]) -> Value:
-    """For each block of integers, the word that follows its scale."""
-    code = blocks[0][0].code
+def _seeds(arithmetic: Arithmetic, sums: Sequence[Value]) -> Value:
+    """The word that follows each block's scale, from the sum of its vectors of integers."""
+    code = sums[0].code
     if not (arithmetic.weight_offset or arithmetic.is_4_bit):
         return code.filled(0, I32)
-    sums = [reduce(Value.__add__, each) for each in blocks]
     if arithmetic.is_bounded:
         shifts = code.vector([16 * (lane // 2 % 2) for lane in range(code.lanes)], I32)
         both = fold_each([each << shifts for each in sums], Value.__add__)
@@ -108,13 +103,6 @@ def block_lanes(code: Code, layout: Layout, start: Index, stop: Index) -> list[L
     return lanes
 
 
-def _joined(vectors: Sequence[Value]) -> Value:
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [first.shuffle(range(2 * first.lanes), second) for first, second in pairs]
-    return vectors[0]
-
-
 def store_input_values(layout: Layout, block: Pointer, values: Sequence[Value]) -> None:
     """Write a block's values, which are already scaled and rounded."""
     lanes, element = values[0].lanes, TYPE_OF_SIZE[layout.arithmetic.input_bytes]
@@ -122,33 +110,39 @@ def store_input_values(layout: Layout, block: Pointer, values: Sequence[Value]) 
     together = math.gcd(4 // layout.arithmetic.input_bytes, len(values))
     for first in range(0, len(values), together):
         kept = range(min(together * lanes, layout.block - first * lanes))
-        joined = _joined(values[first : first + together]).to(element).shuffle(kept)
-        (block.of(element) + first * lanes).store(joined)
+        narrow = joined(values[first : first + together]).to(element).shuffle(kept)
+        (block.of(element) + first * lanes).store(narrow)
 
 
 def store_input_blocks(
     layout: Layout,
     blocks: Sequence[Pointer],
-    values: Sequence[Sequence[Value]],
+    values: Iterable[Sequence[Value]],
     gain: Operand = 1.0,
 ) -> None:
     """Write `gain * values[i]` as `blocks[i]`. They share the search for their scales."""
-    code, arithmetic = values[0][0].code, layout.arithmetic
+    code, arithmetic, values = blocks[0].address.code, layout.arithmetic, iter(values)
     if len(blocks) > code.lanes:  # Each needs a lane for its scale.
-        store_input_blocks(layout, blocks[code.lanes :], values[code.lanes :], gain)
-        blocks, values = blocks[: code.lanes], values[: code.lanes]
+        store_input_blocks(layout, blocks[: code.lanes], values, gain)
+        return store_input_blocks(layout, blocks[code.lanes :], values, gain)
+    is_float = arithmetic.input_bytes == 4
+    held, reaches, sums = [], [], []
+    for each in islice(values, len(blocks)):
+        held.append(rotated(each) if arithmetic.rotates else each)
+        reaches.append(_reach(layout, held[-1]))
     scales = code.value(gain, F32).splat(code.lanes)
-    if arithmetic.rotates:
-        values = list(map(rotated, values))
-    if arithmetic.input_bytes < 4:
-        largest = _largest(layout, values)
+    if not is_float:
+        largest = fold_each(reaches, Value.max).bitcast(F32)
+        largest = largest.sqrt() if arithmetic.is_bounded else largest
         factors = arithmetic.input_limit / (largest + _TINY)
-        values = [[rounded(x, factors.lane(n)) for x in each] for n, each in enumerate(values)]
         scales = scales * (largest * (1 / arithmetic.input_limit))
-    seeds = _seeds(arithmetic, values)
-    trailers = scales.bitcast(I32).interleave(seeds)
-    for number, (block, each) in enumerate(zip(blocks, values, strict=True)):
+    for number, (block, each) in enumerate(zip(blocks, held, strict=True)):
+        if not is_float:
+            each = [rounded(x, factors.lane(number)) for x in each]
         store_input_values(layout, block, each)
+        sums.append(reduce(Value.__add__, each))
+    trailers = scales.bitcast(I32).interleave(_seeds(arithmetic, sums))
+    for number, block in enumerate(blocks):
         (block + layout.input_values_bytes).store(trailers.shuffle([2 * number, 2 * number + 1]))
 
 

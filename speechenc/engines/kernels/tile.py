@@ -1,8 +1,7 @@
 """The one tiled product, on which linear layers, convolutions and attention all run."""
 
+import math
 from collections.abc import Sequence
-
-from llvmlite import ir
 
 from speechenc.engines.kernels.code import Code, Pointer, Variable
 from speechenc.engines.kernels.instruction_sets import Arithmetic
@@ -13,19 +12,27 @@ TILE_ROWS = 6
 """The rows of a tile: enough independent sums to hide latency, and few enough for registers."""
 
 
-def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: Value) -> Value:
-    if total.is_float:
-        return weights.fma(inputs, total)
-    code, kind = total.code, ir.VectorType(I32, total.lanes)
-    inputs = inputs.splat(total.lanes).bitcast(weights.element, weights.lanes)
-    operands = (inputs, weights) if arithmetic.unsigned_inputs else (weights, inputs)
-    if arithmetic.sums_in_halves:
-        # Left to itself, LLVM regroups these additions and runs out of registers.
-        text = "vpmaddubsw $4, $3, $1; vpaddw $1, $0, $0"
-        return code.assembly(text, "=v,=&v,0,v,v", 2, total, *operands)
-    if arithmetic.accumulates:
-        return code.call(arithmetic.instruction, kind, total, *operands)
-    return total + code.call(arithmetic.instruction, kind, *operands)
+def _multiply_add(
+    arithmetic: Arithmetic, totals: list[Value], weights: list[Value], word: Value
+) -> list[Value]:
+    """Each of a row's totals, plus its vector of weights times the row's word."""
+    if word.is_float:
+        return [vector.fma(word, total) for total, vector in zip(totals, weights, strict=True)]
+    code, inputs = word.code, word.splat(word.code.lanes)
+    if arithmetic.addition:
+        # Left to itself, LLVM regroups the additions and runs out of registers. The second product
+        # takes the register of the inputs, which is the last of AVX2's sixteen.
+        orders = ("$7, $3", "$8, $3") if arithmetic.unsigned_inputs else ("$3, $7", "$3, $8")
+        multiply, add = arithmetic.instruction, arithmetic.addition
+        text = f"{multiply} {orders[0]}, $2; {multiply} {orders[1]}, $3; "
+        text += f"{add} $2, $0, $0; {add} $3, $1, $1"
+        return code.assembly(text, "=v,=v,=&v,=v,0,1,3,v,v", *totals, inputs, *weights)[:2]
+    inputs = inputs.bitcast(weights[0].element, weights[0].lanes)
+    pairs = [(inputs, each) if arithmetic.unsigned_inputs else (each, inputs) for each in weights]
+    return [
+        code.call(arithmetic.instruction, total.raw.type, total, *pair)
+        for total, pair in zip(totals, pairs, strict=True)
+    ]
 
 
 def _halves_added(total: Value) -> Value:
@@ -37,10 +44,10 @@ def _halves_added(total: Value) -> Value:
 
 def _steps_at_once(layout: Layout) -> int:
     arithmetic = layout.arithmetic
-    if not arithmetic.accumulates:
-        return 2  # Given more, LLVM regroups the additions and runs out of registers.
+    if arithmetic.addition:
+        return math.gcd(layout.block // arithmetic.per_lane, 16)
     if arithmetic.weight_bytes == 1:
-        return min(layout.block, arithmetic.longest_block) // arithmetic.per_lane
+        return min(layout.block, 32) // arithmetic.per_lane
     return BLOCK_MULTIPLE // 2
 
 
@@ -98,8 +105,9 @@ def multiply_block(
             vectors = [_weights_at(layout, weights, first, offset, column) for column in columns]
             for row, row_totals in zip(inputs, totals, strict=True):
                 word = (row.of(lane_type) + (first + offset)).load()
-                for total, vector in zip(row_totals, vectors, strict=True):
-                    total.value = _multiply_add(arithmetic, total.value, vector, word)
+                added = _multiply_add(arithmetic, [t.value for t in row_totals], vectors, word)
+                for total, value in zip(row_totals, added, strict=True):
+                    total.value = value
 
     factors = [_scale_and_base(layout, weights, column) for column in columns]
     for number, (trailer, row_totals) in enumerate(zip(trailers, totals, strict=True)):

@@ -183,6 +183,24 @@ class Value:
         return self.fold(Value.max)
 
 
+def joined(vectors: Sequence[Value]) -> Value:
+    """A power of two of vectors as one."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [first.shuffle(range(2 * first.lanes), second) for first, second in pairs]
+    return vectors[0]
+
+
+def in_step(function: Callable[[Value], Value], vectors: Sequence[Value]) -> list[Value]:
+    """`function` of each vector. Several advance together, which hides each one's latency."""
+    lanes, results = vectors[0].lanes, []
+    while vectors:
+        count = min(4, 1 << len(vectors).bit_length() - 1)
+        wide, vectors = function(joined(vectors[:count])), vectors[count:]
+        results += [wide.shuffle(range(n * lanes, (n + 1) * lanes)) for n in range(count)]
+    return results
+
+
 def fold_each(vectors: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:
     """Lane `i` of the result combines the lanes of `vectors[i]`.
 
