@@ -21,7 +21,7 @@ from speechenc.engines.kernels.packing import (
     store_weight_block,
 )
 from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
-from speechenc.engines.kernels.values import F32, I8, Index, Value, fold_each
+from speechenc.engines.kernels.values import F32, I8, Index, Value, fold_each, in_step
 
 KEYS = 64  # The keys of one block.
 QUERIES = 48  # The queries of one task: a whole number of tiles, and of vectors.
@@ -138,11 +138,11 @@ class _Task:
         for row in code.range(0, self.count):
             queries.row(row).prefetch(self.head.size)
         parts = block_lanes(code, layout, 0, self.head.size)
-        for first in code.range(0, self.count, TILE_ROWS):
-            rows = [first + number for number in range(TILE_ROWS)]
-            sources = [queries.row(row.min(self.count - 1)) for row in rows]
-            values = [[at.load(source) for at in parts] for source in sources]
-            store_input_blocks(layout, list(map(packed.row, rows)), values, gain=scale * LOG2_E)
+
+        def values_at(row: Value) -> list[Value]:
+            return [at.load(queries.row(row.min(self.count - 1))) for at in parts]
+
+        store_input_blocks(code, layout, self.rows, packed.row, values_at, gain=scale * LOG2_E)
         return packed
 
     def multiply(
@@ -235,7 +235,7 @@ class _Task:
             (decays + first).store(exp2(old - peak))
         for row in code.range(0, self.rows):
             peak, gain, decay = block_peaks[row], gains[row], decays[row]
-            weights = [exp2(score - peak, _EXP_DEGREES[size]) for score in scores(row)]
+            weights = in_step(lambda score: exp2(score - peak, _EXP_DEGREES[size]), scores(row))
             block, limit = self.weights.row(row), layout.arithmetic.input_limit if size < 4 else 1
             store_input_values(
                 layout, block, [rounded(x, limit) if size < 4 else x for x in weights]

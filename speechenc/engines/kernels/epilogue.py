@@ -8,20 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from itertools import starmap
 from typing import Any, NamedTuple
 
 from speechenc.engines.kernels.code import Code, Lanes, Pointer
 from speechenc.engines.kernels.functions import activate
-from speechenc.engines.kernels.layout import Layout
+from speechenc.engines.kernels.layout import Layout, divide_up
 from speechenc.engines.kernels.packing import block_lanes, store_input_blocks
 from speechenc.engines.kernels.values import Index, Value, in_step
 from speechenc.engines.tensor import Activation
 
 Compute = Callable[[Value, Lanes], Value]
 """A function from a row, and some lanes of it, to a vector of results."""
-
-_VECTORS_TOGETHER = 32
 
 
 class PostOp(Enum):
@@ -109,23 +106,24 @@ class Epilogue(NamedTuple):
         out: Pointer,
         rows: RowRange,
         compute: Compute,
-        starts: Sequence[tuple[Value, Value]],
+        count: Value,
+        place: Callable[[Value], tuple[Value, Value]],
         stop: Index,
     ) -> None:
-        """Finish and store the blocks that begin at those rows and columns.
-
-        One at a time, they would leave the CPU waiting for each one's scale.
-        """
+        """Finish and store `count` blocks. `place` gives the row and first column of each."""
         code, layout = out.address.code, self.target
         assert isinstance(layout, Layout)
 
-        def finished(row: Value, column: Value) -> list[Value]:
+        def block_at(number: Value) -> Pointer:
+            row, column = place(number)
+            return self._address(out.row(row), column)
+
+        def values_at(number: Value) -> list[Value]:
+            row, column = place(number)
             parts = block_lanes(code, layout, column, stop)
             return list(map(Lanes.masked, parts, self._finished(compute, rows, row, parts)))
 
-        values = starmap(finished, starts)
-        blocks = [self._address(out.row(row), column) for row, column in starts]
-        store_input_blocks(layout, blocks, values)
+        store_input_blocks(code, layout, count, block_at, values_at)
 
     def write(
         self,
@@ -139,15 +137,8 @@ class Epilogue(NamedTuple):
         code, target = row.code, self.target
         start, stop = columns or (0, self.width)
         if isinstance(target, Layout):
-            if (blocks_together := _VECTORS_TOGETHER * code.lanes // target.block) > 1:
-                step = blocks_together * target.block
-                rest = stop - (code.value(stop) - start) % step
-                for first in code.range(start, rest, step):
-                    starts = [(row, first + offset) for offset in range(0, step, target.block)]
-                    self._write_blocks(out, rows, compute, starts, stop)
-                start = rest
-            for column in code.range(start, stop, target.block):
-                self._write_blocks(out, rows, compute, [(row, column)], stop)
+            count, size = divide_up(code.value(stop) - start, target.block), target.block
+            self._write_blocks(out, rows, compute, count, lambda n: (row, n * size + start), stop)
             return
         for at in code.vectors(start, stop):
             (value,) = self._finished(compute, rows, row, [at])
@@ -162,15 +153,16 @@ class Epilogue(NamedTuple):
         self,
         out: Pointer,
         rows: RowRange,
-        numbers: Sequence[Value],
+        first: Value,
+        count: Value,
         compute: Compute,
         columns: tuple[Value, Value],
     ) -> None:
-        """Like `write`, for rows that follow each other, of which the last may be repeated."""
+        """Like `write`, for `count` rows from `first` on."""
         code, target, (start, stop) = out.address.code, self.target, columns
-        if isinstance(target, Layout) and target.block <= 8 * code.lanes:
+        if isinstance(target, Layout):
             for column in code.range(start, stop, target.block):
-                self._write_blocks(out, rows, compute, [(row, column) for row in numbers], stop)
+                self._write_blocks(out, rows, compute, count, lambda n: (first + n, column), stop)
         else:
-            for row in code.range(numbers[0], numbers[-1] + 1):
+            for row in code.range(first, first + count):
                 self.write(out, rows, row, compute, columns)

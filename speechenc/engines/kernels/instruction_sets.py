@@ -75,11 +75,7 @@ class Arithmetic:
 
     @property
     def input_limit(self) -> int:
-        return (
-            self.limit(self.input_bytes) * 2 + 1
-            if self.unsigned_inputs
-            else self.limit(self.input_bytes)
-        )
+        return 255 if self.unsigned_inputs else self.limit(self.input_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +108,7 @@ class InstructionSet:
                 return replace(plain, weight_offset=0, is_4_bit=True)
 
     def value_arithmetic(self, precision: Precision) -> Arithmetic:
-        """How attention's weights meet its values. A signed byte is too coarse for the weights."""
+        """How attention's weights meet its values. They need all of an unsigned byte, or more."""
         if precision is not Precision.BITS_8:
             return self.arithmetic(precision)
         if self.bits_8.weight_offset:
@@ -131,9 +127,13 @@ def _widened(arithmetic: Arithmetic) -> Arithmetic:
     return replace(arithmetic, weight_bytes=1, longest_block=32)
 
 
+def _rotating(arithmetic: Arithmetic) -> Arithmetic:
+    return replace(arithmetic, longest_block=128, rotates=True)
+
+
 def _vnni(bits: int) -> tuple[Arithmetic, Arithmetic, Arithmetic]:
     bytes_ = Arithmetic(1, 1, 32, f"llvm.x86.avx512.vpdpbusd.{bits}", weight_offset=128)
-    return Arithmetic(2, 2, 128, f"llvm.x86.avx512.vpdpwssd.{bits}"), bytes_, bytes_
+    return Arithmetic(2, 2, 128, f"llvm.x86.avx512.vpdpwssd.{bits}"), bytes_, _rotating(bytes_)
 
 
 _FLOAT = Arithmetic(4, 4, 128)
@@ -151,7 +151,9 @@ _X86 = (
     InstructionSet("avx2", _AVX2, 8, 2, _MADD, _widened(_MADD), _HALVES),
 )
 _ARM = (
-    InstructionSet("neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT, _SDOT),
+    InstructionSet(
+        "neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT, _rotating(_SDOT)
+    ),
     InstructionSet("neon", ("neon",), 4, 4, _SHORTS_AS_FLOATS, *[_widened(_SHORTS_AS_FLOATS)] * 2),
 )
 

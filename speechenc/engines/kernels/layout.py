@@ -1,15 +1,15 @@
 """How the operands of a product lie in memory.
 
 An input row is a run of blocks: the values, a float32 scale, and an int32 that starts the
-accumulators. Weights are panels of output columns, each a run of blocks: for each step a 32-bit
-lane's worth of values per column, and at the end a float32 scale per column.
+accumulators (or an int16 for each of their halves). Weights are panels of output columns, each a
+run of blocks: for each step a 32-bit lane's worth of values per column, and at the end a float32
+scale per column.
 
 Weights of 4 bits differ. A byte holds an even step below an odd one, and a block ends with float16
 scales and then the float16 values of `MIDDLE_LEVEL`, which are small and so round finely. In place
 of the int32, their input has the sum of its block.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -18,6 +18,7 @@ from speechenc.engines.kernels.instruction_sets import Arithmetic, InstructionSe
 from speechenc.engines.kernels.values import Value
 
 BLOCK_MULTIPLE = 8
+ROTATED_MULTIPLE = 16
 MIDDLE_LEVEL = 8
 
 Count = TypeVar("Count", int, Value)
@@ -58,6 +59,11 @@ class Layout:
     def weight_block_bytes(self) -> int:
         return self.weight_values_bytes + 4 * self.panel
 
+    @property
+    def rotation(self) -> int:
+        """How many values a Hadamard transform mixes: a power of two that divides the block."""
+        return self.block & -self.block
+
     def blocks(self, width: int) -> int:
         return divide_up(width, self.block)
 
@@ -72,7 +78,7 @@ def layout_for(isa: InstructionSet, precision: Precision, width: int) -> Layout:
     arithmetic = _arithmetic(isa, precision)
     block = arithmetic.longest_block
     if arithmetic.rotates:
-        block = math.gcd(width, block)
+        block = min(range(block, 0, -ROTATED_MULTIPLE), key=lambda size: -width % size)
     elif precision in (Precision.FLOAT, Precision.BITS_16):  # Others keep their file's blocks.
         block = round_up(divide_up(width, divide_up(width, block)), BLOCK_MULTIPLE)
     return _layout(arithmetic, isa.panel, block, width % block != 0)

@@ -15,9 +15,11 @@ def _share(code: Code, layout: Layout, output: Pointer, weights: Pointer, size: 
     """An output's share of the next gates, to the same bits as `product.multiply` would give."""
     blocks, width = layout.blocks(size), round_up(len(_GATES) * size, layout.panel)
     inputs, sums = code.scratch(I8, layout.input_block_bytes, blocks), code.scratch(F32, width)
-    for block in code.range(0, blocks):
-        values = [at.load(output) for at in block_lanes(code, layout, block * layout.block, size)]
-        store_input_blocks(layout, [inputs.row(block)], [values])
+
+    def values_at(block: Value) -> list[Value]:
+        return [at.load(output) for at in block_lanes(code, layout, block * layout.block, size)]
+
+    store_input_blocks(code, layout, blocks, inputs.row, values_at)
     for column in code.range(0, width, code.lanes):
         (sums + column).store(code.filled(0.0))
     for panel in code.range(0, width // layout.panel):

@@ -1,9 +1,8 @@
 """Turning float32 values into the blocks that `layout.py` describes."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import islice
 
 from speechenc.engines.kernels.code import Code, Lanes, Pointer, Variable
 from speechenc.engines.kernels.functions import ROUNDER
@@ -21,7 +20,8 @@ from speechenc.engines.kernels.values import (
     joined,
 )
 
-_TINY = 1e-30  # Keeps a block of zeros from dividing by zero.
+_TINY = 1e-30  # Keeps a block of zeros from dividing by zero, and outweighs squares that underflow.
+_BLOCKS_TOGETHER = 8
 
 
 def _magnitude(x: Value) -> Value:
@@ -33,23 +33,23 @@ def rounded(x: Value, factor: Operand) -> Value:
     return x.fma(factor, ROUNDER).bitcast(I32) - x.code.value(ROUNDER, F32).bitcast(I32)
 
 
-def rotated(values: Sequence[Value]) -> list[Value]:
-    """A block's Hadamard transform, which lengthens it by the root of its size."""
+def _rotated(layout: Layout, values: Sequence[Value]) -> Sequence[Value]:
+    """A block's Hadamard transform. It multiplies inner products by `layout.rotation`."""
     code, lanes = values[0].code, values[0].lanes
 
-    def signs(mask: int, first: int = 0) -> Value:
-        numbers = range(first, first + lanes)
-        return code.vector([(-1.0) ** (n & n >> 1 & mask).bit_count() for n in numbers], F32)
+    def signs(first: int) -> Value:
+        """A bent function, which spreads a constant evenly. Else it would land on one value."""
+        pairs = [(n & n >> 1 & 0x55).bit_count() for n in range(first, first + lanes)]
+        return code.vector([(-1.0) ** count for count in pairs], F32)
 
-    # These signs spread a constant evenly. Without them it would all land on one value.
-    values = [x * signs(0x55, number * lanes) for number, x in enumerate(values)]
-    for step in (1 << power for power in range(lanes.bit_length() - 1)):
-        partners = [lane ^ step for lane in range(lanes)]
-        sides = code.vector([-1.0 if lane & step else 1.0 for lane in range(lanes)], F32)
-        values = [x.fma(sides, x.shuffle(partners)) for x in values]
-    for _ in range(len(values).bit_length() - 1):
-        pairs = list(zip(values[::2], values[1::2], strict=True))
-        values = [a + b for a, b in pairs] + [a - b for a, b in pairs]
+    values = [x * signs(number * lanes) for number, x in enumerate(values)]
+    for step in (1 << power for power in range(layout.rotation.bit_length() - 1)):
+        if step < lanes:
+            sides = code.vector([-1.0 if lane & step else 1.0 for lane in range(lanes)], F32)
+            values = [x.fma(sides, x.swapped(step)) for x in values]
+        else:
+            pairs = list(zip(values[::2], values[1::2], strict=True))
+            values = [a + b for a, b in pairs] + [a - b for a, b in pairs]
     return values
 
 
@@ -58,29 +58,22 @@ def _norm_limit(layout: Layout) -> float:
     return HALF_NORM - math.sqrt(layout.block / 2) / 2
 
 
-def _half_squares(values: Sequence[Value]) -> Value:
-    """In each lane, the sum of the squares of all values that go to the same half as its own."""
-    total = reduce(lambda total, x: x.fma(x, total), values, values[0].code.filled(_TINY))
-    for step in (1, 4, 8):
-        if step < total.lanes:
-            total += total.shuffle([lane ^ step for lane in range(total.lanes)])
-    return total
-
-
 def _reach(layout: Layout, values: Sequence[Value]) -> Value:
     """Lanes whose largest is the value that is to become `input_limit`; squared, if bounded."""
     peak = reduce(Value.max, map(_magnitude, values))
     if not layout.arithmetic.is_bounded:
         return peak
-    norm = _half_squares(values) * (layout.arithmetic.input_limit / _norm_limit(layout)) ** 2
-    return (peak.bitcast(F32) * peak.bitcast(F32)).bitcast(I32).max(norm.bitcast(I32))
+    squares = reduce(lambda total, x: x.fma(x, total), values, peak.code.filled(_TINY))
+    for step in (1, 4, 8):  # Values 0 and 1 of every four go to one half, 2 and 3 to the other.
+        if step < squares.lanes:
+            squares += squares.swapped(step)
+    squares *= (layout.arithmetic.input_limit / _norm_limit(layout)) ** 2
+    return (peak.bitcast(F32) * peak.bitcast(F32)).bitcast(I32).max(squares.bitcast(I32))
 
 
 def _seeds(arithmetic: Arithmetic, sums: Sequence[Value]) -> Value:
     """The word that follows each block's scale, from the sum of its vectors of integers."""
     code = sums[0].code
-    if not (arithmetic.weight_offset or arithmetic.is_4_bit):
-        return code.filled(0, I32)
     if arithmetic.is_bounded:
         shifts = code.vector([16 * (lane // 2 % 2) for lane in range(code.lanes)], I32)
         both = fold_each([each << shifts for each in sums], Value.__add__)
@@ -115,35 +108,55 @@ def store_input_values(layout: Layout, block: Pointer, values: Sequence[Value]) 
 
 
 def store_input_blocks(
+    code: Code,
     layout: Layout,
-    blocks: Sequence[Pointer],
-    values: Iterable[Sequence[Value]],
+    count: Index,
+    block_at: Callable[[Value], Pointer],
+    values_at: Callable[[Value], Sequence[Value]],
     gain: Operand = 1.0,
 ) -> None:
-    """Write `gain * values[i]` as `blocks[i]`. They share the search for their scales."""
-    code, arithmetic, values = blocks[0].address.code, layout.arithmetic, iter(values)
-    if len(blocks) > code.lanes:  # Each needs a lane for its scale.
-        store_input_blocks(layout, blocks[: code.lanes], values, gain)
-        return store_input_blocks(layout, blocks[code.lanes :], values, gain)
-    is_float = arithmetic.input_bytes == 4
-    held, reaches, sums = [], [], []
-    for each in islice(values, len(blocks)):
-        held.append(rotated(each) if arithmetic.rotates else each)
-        reaches.append(_reach(layout, held[-1]))
-    scales = code.value(gain, F32).splat(code.lanes)
-    if not is_float:
-        largest = fold_each(reaches, Value.max).bitcast(F32)
+    """Write `gain * values_at(n)` as `block_at(n)`, for each `n` below `count`.
+
+    Several share the search for their scales. Alone, each would leave the CPU waiting for its own.
+    """
+    arithmetic, lanes = layout.arithmetic, code.lanes
+    if arithmetic.input_bytes == 4:
+        for number in code.range(0, count):
+            store_input_values(layout, block_at(number), values_at(number))
+            (block_at(number) + layout.input_values_bytes).store(code.value(gain, F32))
+        return
+    together, offsets = min(lanes, _BLOCKS_TOGETHER), range(0, layout.block, lanes)
+    held, factors = code.scratch(F32, len(offsets) * lanes, together), code.scratch(F32, lanes)
+    partials, trailers = code.scratch(I32, lanes, together), code.scratch(I32, 2, lanes)
+    for number in range(together):
+        partials.row(number).store(code.filled(0, I32))
+
+    def gathered() -> list[Value]:
+        return [partials.row(number).load(lanes) for number in range(together)]
+
+    for first in code.range(0, count, together):
+        length = (count - first).min(together)
+        for number in code.range(0, length):
+            values = values_at(first + number)
+            values = _rotated(layout, values) if arithmetic.rotates else values
+            for offset, value in zip(offsets, values, strict=True):
+                (held.row(number) + offset).store(value)
+            partials.row(number).store(_reach(layout, values))
+        largest = fold_each(gathered(), Value.max).bitcast(F32)
+        largest = code.first_lanes(length).select(largest, 1.0)
         largest = largest.sqrt() if arithmetic.is_bounded else largest
-        factors = arithmetic.input_limit / (largest + _TINY)
-        scales = scales * (largest * (1 / arithmetic.input_limit))
-    for number, (block, each) in enumerate(zip(blocks, held, strict=True)):
-        if not is_float:
-            each = [rounded(x, factors.lane(number)) for x in each]
-        store_input_values(layout, block, each)
-        sums.append(reduce(Value.__add__, each))
-    trailers = scales.bitcast(I32).interleave(_seeds(arithmetic, sums))
-    for number, block in enumerate(blocks):
-        (block + layout.input_values_bytes).store(trailers.shuffle([2 * number, 2 * number + 1]))
+        factors.store(arithmetic.input_limit / (largest + _TINY))
+        for number in code.range(0, length):
+            row, factor = held.row(number), factors[number]
+            values = [rounded((row + offset).load(lanes), factor) for offset in offsets]
+            store_input_values(layout, block_at(first + number), values)
+            if arithmetic.weight_offset or arithmetic.is_4_bit:
+                partials.row(number).store(reduce(Value.__add__, values))
+        scales = largest * (1 / arithmetic.input_limit) * gain
+        trailers.store(scales.bitcast(I32).interleave(_seeds(arithmetic, gathered())))
+        for number in code.range(0, length):
+            trailer = block_at(first + number) + layout.input_values_bytes
+            trailer.store(trailers.row(number).load(2))
 
 
 def _largest_half_norm(code: Code, layout: Layout, at_depth: Callable[[Value], Value]) -> Value:
@@ -197,14 +210,12 @@ def pack_rows_as_columns(
     """Write a block whose columns are up to a panel of `rows`, each up to a block deep."""
     staged = code.scratch(F32, code.lanes, layout.block + code.lanes)
     if layout.arithmetic.rotates:
-        parts, turned = (
-            block_lanes(code, layout, 0, depth),
-            code.scratch(F32, layout.block, layout.panel),
-        )
+        parts = block_lanes(code, layout, 0, depth)
+        turned = code.scratch(F32, layout.block, layout.panel)
         for row in code.range(0, count.min(layout.panel)):
-            values = rotated([at.load(rows.row(row)) for at in parts])
+            values = _rotated(layout, [at.load(rows.row(row)) for at in parts])
             for at, value in zip(parts, values, strict=True):
-                at.store(turned.row(row), value * (1 / layout.block))
+                (turned.row(row) + at.column).store(value * (1 / layout.rotation))
         rows, depth = turned, layout.block
     for column in code.range(0, layout.panel, code.lanes):
         for start in code.range(0, layout.block, code.lanes):

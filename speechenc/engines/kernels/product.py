@@ -106,7 +106,8 @@ class _Task:
         stop = (first + self.tiling.unit).min(self.count)
         with self.code.when(column + self.layout.panel > stop - 1):
             columns = (self.start + first, self.start + stop)
-            self.epilogue.write_tile(self.out, self.rows, numbers, total, columns)
+            count = numbers[-1] + 1 - numbers[0]
+            self.epilogue.write_tile(self.out, self.rows, numbers[0], count, total, columns)
 
 
 def multiply(

@@ -147,7 +147,7 @@ def rotate(
     halves: bool,
 ) -> None:
     """Rotary positions, from tables one head wide whose sines are signed. It has no post-ops."""
-    neighbours, half = [lane ^ 1 for lane in range(code.lanes)], size // 2
+    half = size // 2
     runs: list[tuple[Index, Index, Index]]
     runs = [(0, half, half), (half, size, 0 - half)] if halves else [(0, size, 0)]
     for _, row in epilogue.shared_rows(code):
@@ -157,7 +157,7 @@ def rotate(
                 for head in code.range(0, epilogue.width, size):
                     source = x.row(row) + head
                     value = at.load(source)
-                    partner = at.load(source + to_partner) if halves else value.shuffle(neighbours)
+                    partner = at.load(source + to_partner) if halves else value.swapped(1)
                     at.store(out.row(row) + head, value.fma(cosine, partner * sine))
 
 

@@ -1,11 +1,10 @@
 """The one tiled product, on which linear layers, convolutions and attention all run."""
 
-import math
 from collections.abc import Sequence
 
 from speechenc.engines.kernels.code import Code, Pointer, Variable
 from speechenc.engines.kernels.instruction_sets import Arithmetic
-from speechenc.engines.kernels.layout import BLOCK_MULTIPLE, MIDDLE_LEVEL, Layout, divide_up
+from speechenc.engines.kernels.layout import MIDDLE_LEVEL, Layout, divide_up
 from speechenc.engines.kernels.values import F16, F32, I16, I32, TYPE_OF_SIZE, Index, Value
 
 TILE_ROWS = 6
@@ -22,10 +21,8 @@ def _multiply_add(
     if arithmetic.addition:
         # Left to itself, LLVM regroups the additions and runs out of registers. The second product
         # takes the register of the inputs, which is the last of AVX2's sixteen.
-        orders = ("$7, $3", "$8, $3") if arithmetic.unsigned_inputs else ("$3, $7", "$3, $8")
         multiply, add = arithmetic.instruction, arithmetic.addition
-        text = f"{multiply} {orders[0]}, $2; {multiply} {orders[1]}, $3; "
-        text += f"{add} $2, $0, $0; {add} $3, $1, $1"
+        text = f"{multiply} $3, $7, $2; {multiply} $3, $8, $3; {add} $2, $0, $0; {add} $3, $1, $1"
         return code.assembly(text, "=v,=v,=&v,=v,0,1,3,v,v", *totals, inputs, *weights)[:2]
     inputs = inputs.bitcast(weights[0].element, weights[0].lanes)
     pairs = [(inputs, each) if arithmetic.unsigned_inputs else (each, inputs) for each in weights]
@@ -43,12 +40,11 @@ def _halves_added(total: Value) -> Value:
 
 
 def _steps_at_once(layout: Layout) -> int:
+    """How far to unroll: a number of steps that divides a block's."""
     arithmetic = layout.arithmetic
-    if arithmetic.addition:
-        return math.gcd(layout.block // arithmetic.per_lane, 16)
-    if arithmetic.weight_bytes == 1:
-        return min(layout.block, 32) // arithmetic.per_lane
-    return BLOCK_MULTIPLE // 2
+    steps = layout.block // arithmetic.per_lane
+    most = 20 if arithmetic.addition else 8 if arithmetic.weight_bytes == 1 else 4
+    return max(count for count in range(1, most + 1) if steps % count == 0)
 
 
 def _weights_at(layout: Layout, block: Pointer, first: Value, offset: int, column: int) -> Value:

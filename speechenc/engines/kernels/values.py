@@ -160,6 +160,10 @@ class Value:
         second = self if other is None else other
         return Value(self.code, self.code.builder.shuffle_vector(self.raw, second.raw, mask))
 
+    def swapped(self, distance: int) -> Value:
+        """Each lane exchanged with its partner at that distance, a power of two."""
+        return self.shuffle([lane ^ distance for lane in range(self.lanes)])
+
     def interleave(self, other: Value) -> Value:
         """Our lanes and those of `other` in turn."""
         order = [lane + side for lane in range(self.lanes) for side in (0, self.lanes)]

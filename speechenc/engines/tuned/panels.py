@@ -9,7 +9,7 @@ import numpy as np
 from speechenc.arrays import Bytes
 from speechenc.engines.kernels.compiler import Call, version
 from speechenc.engines.kernels.instruction_sets import InstructionSet, Precision
-from speechenc.engines.kernels.layout import Layout, divide_up, layout_for
+from speechenc.engines.kernels.layout import ROTATED_MULTIPLE, Layout, divide_up, layout_for
 from speechenc.engines.kernels.packing import pack_weights
 from speechenc.engines.tuned.q4_panels import is_q4, q4_panels
 from speechenc.engines.weights import Matrix
@@ -62,7 +62,8 @@ def _plan(isa: InstructionSet, matrix: Matrix, model: Precision, bytes_: Precisi
     """How to pack a matrix. Convolutions, which files keep in floats, follow the model's type."""
     taps, width = matrix.taps, matrix.inputs
     precision = Precision.FLOAT if model is Precision.FLOAT else Precision.BITS_16
-    is_inner_convolution = bool(matrix.kernel) and width > _WIDEST_FEATURES and width % 32 == 0
+    is_wide = width * matrix.groups > _WIDEST_FEATURES and width % ROTATED_MULTIPLE == 0
+    is_inner_convolution = bool(matrix.kernel) and is_wide
     if matrix.inputs * matrix.groups == 1:
         # Its taps arrive as one row. They are raw samples, whose quiet parts need every bit.
         taps, width, precision = 1, taps, Precision.FLOAT
