@@ -1,0 +1,127 @@
+"""Products of bytes against exact integer sums, on the rows and weights that come nearest to
+overflowing. Arm's kernels run under qemu where that and a linker for Arm are installed."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from speechenc.engines.kernels import instruction_sets, product, rowwise
+from speechenc.engines.kernels.compiler import Call
+from speechenc.engines.kernels.epilogue import Epilogue, Target
+from speechenc.engines.kernels.instruction_sets import Precision, usable_instruction_sets
+from speechenc.engines.kernels.layout import layout_for
+from speechenc.engines.kernels.packing import pack_weights
+from tests import emulated_arm
+
+ROWS = 96
+NATIVE = usable_instruction_sets()
+EMULATED = [isa for isa in instruction_sets._ARM if isa not in NATIVE]
+
+
+@pytest.fixture(
+    params=[isa for isa in (*NATIVE, *EMULATED) if isa.rotated_8.input_bytes == 1],
+    ids=lambda isa: isa.name,
+)
+def isa(request):
+    if request.param in EMULATED and not emulated_arm.is_available():
+        pytest.skip("needs qemu-user and binutils-aarch64-linux-gnu")
+    return request.param
+
+
+def launch(isa, kernel, **arguments):
+    if isa in NATIVE:
+        Call(isa, kernel, arguments)()
+    else:
+        emulated_arm.run(isa, kernel, arguments)
+
+
+def multiply(isa, layout, rows, weights):
+    """The input blocks, the panels and the product, for `ROWS` rows of each side."""
+    width, ranges = rows.shape[1], np.array([[0, ROWS, 0]], np.int32)
+    blocks, out = layout.blocks(width), np.empty((ROWS, ROWS), np.float32)
+    inputs = np.zeros((ROWS, blocks * layout.input_block_bytes), np.uint8)
+    panels = np.zeros((ROWS // layout.panel, blocks * layout.weight_block_bytes), np.uint8)
+    sizes = dict(taps=1, layout=layout)
+    launch(isa, pack_weights, out=panels, rows=weights, outputs=ROWS, width=width, **sizes)
+    launch(isa, rowwise.copy, out=inputs, epilogue=Epilogue(ranges, 1, width, (), layout), x=rows)
+    launch(
+        isa,
+        product.multiply,
+        out=out,
+        epilogue=Epilogue(ranges, 1, ROWS, (), Target.FLOATS),
+        inputs=inputs,
+        table=None,
+        zeros=None,
+        weights=panels,
+        groups=1,
+        blocks=blocks,
+        tiling=product.Tiling(6, layout.panel, layout.panel),
+        **sizes,
+    )
+    return inputs, panels, out
+
+
+def unpacked_rows(layout, inputs):
+    """`[rows, block]` integers and their scales, for rows of one block."""
+    scales = inputs[:, layout.block :].copy().view(np.float32)[:, 0]
+    return inputs[:, : layout.block].view(np.int8).astype(np.int64), scales.astype(np.float64)
+
+
+def unpacked_weights(layout, panels):
+    size, offset = layout.weight_values_bytes, layout.arithmetic.weight_offset
+    values = panels[:, :size].view(np.uint8 if offset else np.int8).astype(np.int64) - offset
+    steps = values.reshape(len(panels), -1, layout.panel, layout.arithmetic.per_lane)
+    scales = panels[:, size:].copy().view(np.float32).ravel().astype(np.float64)
+    return steps.swapaxes(1, 2).reshape(ROWS, -1), scales
+
+
+def hard_rows(width, seed):
+    """Runs of equal values, in one half of each lane or both; then all manner of distributions."""
+    random, places = np.random.default_rng(seed), np.arange(width)
+    runs = [
+        sign * (places < length) * np.isin(places % 4, half)
+        for length in (1, 2, 4, 8, 10, 12, 20, width)
+        for half in ((0, 1), (0, 1, 2, 3))
+        for sign in (1, -1)
+    ]
+    shape = (16, width)
+    others = [
+        random.choice([-1, 1], shape) * (random.random(shape) < random.random((16, 1))),
+        random.uniform(0.9, 1, shape),
+        random.standard_normal(shape),
+        random.standard_cauchy(shape),
+    ]
+    return np.vstack([runs, *others]).astype(np.float32)
+
+
+@pytest.mark.parametrize(("width", "rotates"), [(64, False), (48, False), (64, True)])
+def test_sums_of_bytes_are_exact(isa, width, rotates):
+    """Each row meets itself among the weights, which is the worst case of Cauchy-Schwarz."""
+    layout = layout_for(isa, Precision.ROTATED_8, width)
+    layout = replace(layout, arithmetic=replace(layout.arithmetic, rotates=rotates))
+    for seed, size in enumerate([1, 3e-5, 7e12, 1e-14, 1e-19, 1e-23, *[1] * 20 * (isa in NATIVE)]):
+        weights = hard_rows(width, seed)
+        inputs, panels, found = multiply(isa, layout, weights * np.float32(size), weights)
+        x, x_scales = unpacked_rows(layout, inputs)
+        w, w_scales = unpacked_weights(layout, panels)
+        expected = x @ w.T * np.outer(x_scales, w_scales)
+        np.testing.assert_allclose(found, expected, rtol=3e-7, atol=1e-44)
+        if layout.arithmetic.is_bounded and size == 1 and not rotates:
+            # The scales give away little, and these rows do come near both limits.
+            half = np.arange(width) % 4 < 2
+            assert (x[:, half] @ w[:, half].T).max() > 31_000
+            assert (x[:, :2] @ (w[:, :2] + layout.arithmetic.weight_offset).T).max() > 32_000
+
+
+@pytest.mark.parametrize("width", [256, 288, 40])
+def test_rotation_keeps_the_product_and_spreads_outliers(isa, width):
+    """Rows with a mean, and rows with outliers, are rounded as finely as plain noise is."""
+    random = np.random.default_rng(width)
+    rows, weights = random.standard_normal((2, ROWS, width), np.float32)
+    rows[32:64] += 3
+    rows[64:, 5::64] *= 50
+    *_, found = multiply(isa, layout_for(isa, Precision.ROTATED_8, width), rows, weights)
+    expected = rows.astype(np.float64) @ weights.T
+    for errors, part in zip(np.split(found - expected, 3), np.split(rows, 3), strict=True):
+        assert np.linalg.norm(errors) < 0.015 * np.linalg.norm(part) * ROWS**0.5
