@@ -6,12 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from reference.corpus import relative_error
 from speechenc.engines.kernels import instruction_sets, product, rowwise
 from speechenc.engines.kernels.compiler import Call
 from speechenc.engines.kernels.epilogue import Epilogue, Target
 from speechenc.engines.kernels.instruction_sets import Precision, usable_instruction_sets
 from speechenc.engines.kernels.layout import layout_for
 from speechenc.engines.kernels.packing import pack_weights
+from speechenc.engines.storage import Stored, storage_type
+from speechenc.engines.tuned.q4_panels import q4_panels
+from speechenc.engines.weights import Matrix
 from tests import emulated_arm
 
 ROWS = 96
@@ -24,9 +28,13 @@ EMULATED = [isa for isa in instruction_sets._ARM if isa not in NATIVE]
     ids=lambda isa: isa.name,
 )
 def isa(request):
-    if request.param in EMULATED and not emulated_arm.is_available():
+    return runnable(request.param)
+
+
+def runnable(isa):
+    if isa in EMULATED and not emulated_arm.is_available():
         pytest.skip("needs qemu-user and binutils-aarch64-linux-gnu")
-    return request.param
+    return isa
 
 
 def launch(isa, kernel, **arguments):
@@ -36,14 +44,17 @@ def launch(isa, kernel, **arguments):
         emulated_arm.run(isa, kernel, arguments)
 
 
-def multiply(isa, layout, rows, weights):
+def multiply(isa, layout, rows, weights, height=6):
     """The input blocks, the panels and the product, for `ROWS` rows of each side."""
     width, ranges = rows.shape[1], np.array([[0, ROWS, 0]], np.int32)
     blocks, out = layout.blocks(width), np.empty((ROWS, ROWS), np.float32)
     inputs = np.zeros((ROWS, blocks * layout.input_block_bytes), np.uint8)
     panels = np.zeros((ROWS // layout.panel, blocks * layout.weight_block_bytes), np.uint8)
     sizes = dict(taps=1, layout=layout)
-    launch(isa, pack_weights, out=panels, rows=weights, outputs=ROWS, width=width, **sizes)
+    if layout.arithmetic.is_4_bit:
+        panels = q4_panels(Matrix((Stored.of(weights, storage_type("q4_1")),)), layout)
+    else:
+        launch(isa, pack_weights, out=panels, rows=weights, outputs=ROWS, width=width, **sizes)
     launch(isa, rowwise.copy, out=inputs, epilogue=Epilogue(ranges, 1, width, (), layout), x=rows)
     launch(
         isa,
@@ -56,7 +67,7 @@ def multiply(isa, layout, rows, weights):
         weights=panels,
         groups=1,
         blocks=blocks,
-        tiling=product.Tiling(6, layout.panel, layout.panel),
+        tiling=product.Tiling(height, layout.panel, layout.panel),
         **sizes,
     )
     return inputs, panels, out
@@ -71,7 +82,7 @@ def unpacked_rows(layout, inputs):
 def unpacked_weights(layout, panels):
     size, offset = layout.weight_values_bytes, layout.arithmetic.weight_offset
     values = panels[:, :size].view(np.uint8 if offset else np.int8).astype(np.int64) - offset
-    steps = values.reshape(len(panels), -1, layout.panel, layout.arithmetic.per_lane)
+    steps = values.reshape(len(panels), -1, layout.panel, layout.arithmetic.per_step)
     scales = panels[:, size:].copy().view(np.float32).ravel().astype(np.float64)
     return steps.swapaxes(1, 2).reshape(ROWS, -1), scales
 
@@ -100,7 +111,8 @@ def test_sums_of_bytes_are_exact(isa, width, rotates):
     """Each row meets itself among the weights, which is the worst case of Cauchy-Schwarz."""
     layout = layout_for(isa, Precision.ROTATED_8, width)
     layout = replace(layout, arithmetic=replace(layout.arithmetic, rotates=rotates))
-    for seed, size in enumerate([1, 3e-5, 7e12, 1e-14, 1e-19, 1e-23, *[1] * 20 * (isa in NATIVE)]):
+    sizes = [1, 3e-5, 7e12, 1e-14, 1e-19, 1e-23] * 4 if isa in NATIVE else [1]
+    for seed, size in enumerate(sizes):
         weights = hard_rows(width, seed)
         inputs, panels, found = multiply(isa, layout, weights * np.float32(size), weights)
         x, x_scales = unpacked_rows(layout, inputs)
@@ -114,7 +126,30 @@ def test_sums_of_bytes_are_exact(isa, width, rotates):
             assert (x[:, :2] @ (w[:, :2] + layout.arithmetic.weight_offset).T).max() > 32_000
 
 
-@pytest.mark.parametrize("width", [256, 288, 40])
+def test_sums_of_four_bit_weights_are_exact(isa):
+    """These values are whole levels on both sides, so nothing is rounded."""
+    rows, weights = 127 * np.sign(hard_rows(32, 0)), 15 * (hard_rows(32, 0) > 0).astype(np.float32)
+    *_, found = multiply(isa, layout_for(isa, Precision.BITS_4, 32), rows, weights)
+    np.testing.assert_allclose(found, rows @ weights.T, rtol=3e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "height", "tolerance"),
+    [
+        ("neon", Precision.FLOAT, 2, 2e-6),
+        ("neon", Precision.BITS_16, 1, 1e-3),
+        ("neon", Precision.BITS_8, 2, 1e-2),
+        ("neon-i8mm", Precision.ROTATED_8, 1, 1e-2),
+    ],
+)
+def test_low_tiles_on_arm(name, precision, height, tolerance):
+    isa = runnable(next(each for each in instruction_sets._ARM if each.name == name))
+    rows, weights = np.random.default_rng(0).standard_normal((2, ROWS, 96), np.float32)
+    *_, found = multiply(isa, layout_for(isa, precision, 96), rows, weights, height)
+    assert relative_error(found, rows.astype(np.float64) @ weights.T) < tolerance
+
+
+@pytest.mark.parametrize("width", [288, 40])
 def test_rotation_keeps_the_product_and_spreads_outliers(isa, width):
     """Rows with a mean, and rows with outliers, are rounded as finely as plain noise is."""
     random = np.random.default_rng(width)

@@ -132,7 +132,7 @@ class Code:
 
     def __init__(self, builder: Any, isa: InstructionSet, counter: Any, threads: Any) -> None:
         self.builder = builder
-        self.lanes = isa.lanes
+        self.lanes, self.is_arm = isa.lanes, "neon" in isa.features
         self._counter = counter
         self.threads = Value(self, threads).to(I64)
 
@@ -157,9 +157,11 @@ class Code:
     def assembly(self, text: str, constraints: str, *arguments: Value) -> list[Value]:
         """The results of inline assembly, which all have the type of the first argument."""
         raw, results = [argument.raw for argument in arguments], constraints.count("=")
-        kinds = ir.LiteralStructType([raw[0].type] * results)
+        kinds = ir.LiteralStructType([raw[0].type] * results) if results > 1 else raw[0].type
         signature = ir.FunctionType(kinds, [each.type for each in raw])
         outputs = self.builder.asm(signature, text, constraints, raw, side_effect=True)
+        if results == 1:
+            return [Value(self, outputs)]
         return [Value(self, self.builder.extract_value(outputs, n)) for n in range(results)]
 
     def scratch(self, element: Type, width: int, rows: int = 1) -> Pointer:

@@ -61,6 +61,11 @@ class Arithmetic:
         return 4 // self.input_bytes
 
     @property
+    def per_step(self) -> int:
+        """The values of one row, and of one column, that an instruction takes."""
+        return self.per_lane * (2 if "smmla" in self.instruction else 1)
+
+    @property
     def sums_in_halves(self) -> bool:
         return self.instruction == "vpmaddubsw"
 
@@ -104,8 +109,10 @@ class InstructionSet:
             case Precision.ROTATED_8:
                 return self.rotated_8
             case Precision.BITS_4:
-                plain = replace(self.rotated_8, longest_block=32, rotates=False)
-                return replace(plain, weight_offset=0, is_4_bit=True)
+                bytes_ = self.rotated_8 if self.rotated_8.sums_in_halves else self.bits_8
+                return replace(
+                    bytes_, longest_block=32, weight_offset=0, is_4_bit=True, rotates=False
+                )
 
     def value_arithmetic(self, precision: Precision) -> Arithmetic:
         """How attention's weights meet its values. They need all of an unsigned byte, or more."""
@@ -140,21 +147,24 @@ _FLOAT = Arithmetic(4, 4, 128)
 _MADD = Arithmetic(2, 2, 128, "vpmaddwd", "vpaddd")
 _HALVES = Arithmetic(1, 1, 64, "vpmaddubsw", "vpaddw", weight_offset=BYTE_LIMIT, rotates=True)
 _SDOT = Arithmetic(1, 1, 32, "llvm.aarch64.neon.sdot.v4i32.v16i8")
+_SMMLA = Arithmetic(1, 1, 32, "llvm.aarch64.neon.smmla.v4i32.v16i8")
 _SHORTS_AS_FLOATS = Arithmetic(2, 4, 128)
 _AVX2 = ("avx2", "f16c", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
-_X86 = (
+_X86: tuple[InstructionSet, ...] = (
     InstructionSet("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 2, *_vnni(512)),
     InstructionSet("avx512", _AVX512, 16, 2, _MADD, _widened(_MADD), _HALVES),
     InstructionSet("avx2-vnni", (*_AVX2, "avxvnni"), 8, 2, *_vnni(256)),
     InstructionSet("avx2", _AVX2, 8, 2, _MADD, _widened(_MADD), _HALVES),
 )
-_ARM = (
-    InstructionSet(
-        "neon-dotprod", ("neon", "dotprod"), 4, 4, _SHORTS_AS_FLOATS, _SDOT, _rotating(_SDOT)
-    ),
-    InstructionSet("neon", ("neon",), 4, 4, _SHORTS_AS_FLOATS, *[_widened(_SHORTS_AS_FLOATS)] * 2),
+_ARM = tuple(
+    InstructionSet(name, ("neon", *features), 4, 4, _SHORTS_AS_FLOATS, bits_8, rotated_8)
+    for name, features, bits_8, rotated_8 in (
+        ("neon-i8mm", ("dotprod", "i8mm"), _SDOT, _rotating(_SMMLA)),
+        ("neon-dotprod", ("dotprod",), _SDOT, _rotating(_SDOT)),
+        ("neon", (), _widened(_SHORTS_AS_FLOATS), _widened(_SHORTS_AS_FLOATS)),
+    )
 )
 
 
@@ -163,12 +173,14 @@ def usable_instruction_sets() -> list[InstructionSet]:
     """The instruction sets that this machine has, fastest first."""
     machine = platform.machine().lower()
     if machine in ("x86_64", "amd64"):
-        present = binding.get_host_cpu_features()
-        return [each for each in _X86 if all(map(present.get, each.features))]
-    if machine in ("aarch64", "arm64"):
+        candidates, present = _X86, dict(binding.get_host_cpu_features())
+    elif machine in ("aarch64", "arm64"):
         # LLVM reports too few of Arm's features, but ggml was compiled for this very CPU.
-        return list(_ARM if ggml.ggml_cpu_has_dotprod() else _ARM[1:])
-    return []
+        dotprod, i8mm = ggml.ggml_cpu_has_dotprod(), ggml.ggml_cpu_has_matmul_int8()
+        candidates, present = _ARM, {"neon": True, "dotprod": dotprod, "i8mm": i8mm}
+    else:
+        return []
+    return [each for each in candidates if all(map(present.get, each.features))]
 
 
 def find_instruction_set(name: str | None) -> InstructionSet | None:

@@ -2,8 +2,8 @@
 
 An input row is a run of blocks: the values, a float32 scale, and an int32 that starts the
 accumulators (or an int16 for each of their halves). Weights are panels of output columns, each a
-run of blocks: for each step a 32-bit lane's worth of values per column, and at the end a float32
-scale per column.
+run of blocks: for each step the values that one instruction takes of each column, and at the end a
+float32 scale per column.
 
 Weights of 4 bits differ. A byte holds an even step below an odd one, and a block ends with float16
 scales and then the float16 values of `MIDDLE_LEVEL`, which are small and so round finely. In place

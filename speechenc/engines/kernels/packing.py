@@ -173,7 +173,7 @@ def store_weight_block(
 ) -> None:
     """Write one vector of a panel's columns, given their values at each depth of the block."""
     code, arithmetic = column.code, layout.arithmetic
-    is_float, per_lane = arithmetic.weight_bytes == 4, arithmetic.per_lane
+    is_float, per_step = arithmetic.weight_bytes == 4, arithmetic.per_step
     scale = factor = code.filled(1.0)
     if not is_float:
         largest = Variable(code.filled(0, I32))
@@ -186,13 +186,13 @@ def store_weight_block(
         scale = largest.value.bitcast(F32) * (1 / limit)
         factor = limit / (largest.value.bitcast(F32) + _TINY)
     element = TYPE_OF_SIZE[arithmetic.weight_bytes]
-    for depth in code.range(0, layout.block, per_lane):
-        values = [at_depth(depth + offset) for offset in range(per_lane)]
+    for depth in code.range(0, layout.block, per_step):
+        values = [at_depth(depth + offset) for offset in range(per_step)]
         if not is_float:
             values = [(rounded(v, factor) + arithmetic.weight_offset).to(element) for v in values]
         while (half := len(values) // 2) > 0:
             values = [a.interleave(b) for a, b in zip(values[:half], values[half:], strict=True)]
-        (block.of(element) + (depth * layout.panel + column * per_lane)).store(values[0])
+        (block.of(element) + (depth * layout.panel + column * per_step)).store(values[0])
     ((block + layout.weight_values_bytes).of(F32) + column).store(scale)
 
 

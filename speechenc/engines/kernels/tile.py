@@ -1,6 +1,8 @@
 """The one tiled product, on which linear layers, convolutions and attention all run."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 
 from speechenc.engines.kernels.code import Code, Pointer, Variable
 from speechenc.engines.kernels.instruction_sets import Arithmetic
@@ -11,25 +13,25 @@ TILE_ROWS = 6
 """The rows of a tile: enough independent sums to hide latency, and few enough for registers."""
 
 
-def _multiply_add(
+def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: Value) -> Value:
+    if total.is_float:
+        return weights.fma(inputs, total)
+    inputs = inputs.splat(total.lanes).bitcast(weights.element, weights.lanes)
+    operands = (inputs, weights) if arithmetic.unsigned_inputs else (weights, inputs)
+    return total.code.call(arithmetic.instruction, total.raw.type, total, *operands)
+
+
+def _multiply_then_add(
     arithmetic: Arithmetic, totals: list[Value], weights: list[Value], word: Value
 ) -> list[Value]:
-    """Each of a row's totals, plus its vector of weights times the row's word."""
-    if word.is_float:
-        return [vector.fma(word, total) for total, vector in zip(totals, weights, strict=True)]
-    code, inputs = word.code, word.splat(word.code.lanes)
-    if arithmetic.addition:
-        # Left to itself, LLVM regroups the additions and runs out of registers. The second product
-        # takes the register of the inputs, which is the last of AVX2's sixteen.
-        multiply, add = arithmetic.instruction, arithmetic.addition
-        text = f"{multiply} $3, $7, $2; {multiply} $3, $8, $3; {add} $2, $0, $0; {add} $3, $1, $1"
-        return code.assembly(text, "=v,=v,=&v,=v,0,1,3,v,v", *totals, inputs, *weights)[:2]
-    inputs = inputs.bitcast(weights[0].element, weights[0].lanes)
-    pairs = [(inputs, each) if arithmetic.unsigned_inputs else (each, inputs) for each in weights]
-    return [
-        code.call(arithmetic.instruction, total.raw.type, total, *pair)
-        for total, pair in zip(totals, pairs, strict=True)
-    ]
+    """Two vectors of columns. Left to itself, LLVM regroups the sums and runs out of registers.
+
+    The second product takes the register of the inputs, which is the last of AVX2's sixteen.
+    """
+    code, multiply, add = word.code, arithmetic.instruction, arithmetic.addition
+    text = f"{multiply} $3, $7, $2; {multiply} $3, $8, $3; {add} $2, $0, $0; {add} $3, $1, $1"
+    operands = (*totals, word.splat(code.lanes), *weights)
+    return code.assembly(text, "=v,=v,=&v,=v,0,1,3,v,v", *operands)[:2]
 
 
 def _halves_added(total: Value) -> Value:
@@ -39,23 +41,74 @@ def _halves_added(total: Value) -> Value:
     return total.code.call(name, total.raw.type, halves, ones)
 
 
-def _steps_at_once(layout: Layout) -> int:
-    """How far to unroll: a number of steps that divides a block's."""
-    arithmetic = layout.arithmetic
-    steps = layout.block // arithmetic.per_lane
-    most = 20 if arithmetic.addition else 8 if arithmetic.weight_bytes == 1 else 4
-    return max(count for count in range(1, most + 1) if steps % count == 0)
-
-
-def _weights_at(layout: Layout, block: Pointer, first: Value, offset: int, column: int) -> Value:
-    """A vector of columns at step `first + offset`, as wide as the inputs. `first` is even."""
+def _weights_at(layout: Layout, block: Pointer, first: Value, offset: int, number: int) -> Value:
+    """That vector of step `first + offset`, as wide as the inputs. `first` is even."""
     arithmetic, count = layout.arithmetic, first.code.lanes * layout.arithmetic.per_lane
     step = first // 2 + offset // 2 if arithmetic.is_4_bit else first + offset
     values = block.of(TYPE_OF_SIZE[arithmetic.weight_bytes])
-    vector = (values + (step * layout.panel + column) * arithmetic.per_lane).load(count)
+    vector = (values + (step * (layout.panel * arithmetic.per_step) + number * count)).load(count)
     if arithmetic.is_4_bit:
         vector = vector >> 4 if offset % 2 else vector & 15
     return vector.to(TYPE_OF_SIZE[arithmetic.input_bytes])
+
+
+def _sum_by_broadcast(
+    layout: Layout, rows: Sequence[Pointer], weights: Pointer, steps: Value, seeds: Sequence[Value]
+) -> list[list[Value]]:
+    """The order for x86: a step's weights stay in registers while each row's word passes."""
+    code, arithmetic = steps.code, layout.arithmetic
+    numbers, whole = range(layout.panel // code.lanes), layout.block // arithmetic.per_step
+    totals = [[Variable(seed) for _ in numbers] for seed in seeds]
+    most = 16 if arithmetic.sums_in_halves else 8 if arithmetic.weight_bytes == 1 else 4
+    unrolled = max(count for count in range(1, most + 1) if whole % count == 0)
+    for first in code.range(0, steps, unrolled):
+        for offset in range(unrolled):
+            vectors = [_weights_at(layout, weights, first, offset, number) for number in numbers]
+            for row, row_totals in zip(rows, totals, strict=True):
+                word, sums = (row + (first + offset)).load(), [each.value for each in row_totals]
+                if arithmetic.addition:
+                    sums = _multiply_then_add(arithmetic, sums, vectors, word)
+                else:
+                    sums = list(map(partial(_multiply_add, arithmetic, inputs=word), sums, vectors))
+                for total, value in zip(row_totals, sums, strict=True):
+                    total.value = value
+    if arithmetic.sums_in_halves:
+        return [[_halves_added(each.value) for each in row] for row in totals]
+    return [[each.value for each in row] for row in totals]
+
+
+def _sum_by_lane(
+    layout: Layout, rows: Sequence[Pointer], weights: Pointer, steps: Value, seeds: Sequence[Value]
+) -> list[list[Value]]:
+    """The order for Arm, which can multiply by a lane: a vector of each row stays in registers.
+
+    `smmla` multiplies two words of two rows by two columns, so there rows go in pairs.
+    """
+    code, arithmetic = steps.code, layout.arithmetic
+    words = arithmetic.per_step // arithmetic.per_lane
+    numbers, unrolled = range(words * layout.panel // code.lanes), code.lanes // words
+    totals = [[Variable(seed) for _ in numbers] for seed in seeds[::words]]
+    for first in code.range(0, steps, unrolled):
+        held = [(row + first * words).load(code.lanes) for row in rows]
+        if words == 1:
+            inputs = [[each.lane(offset) for each in held] for offset in range(unrolled)]
+        else:
+            pairs = list(zip(held[::2], [*held[1::2], held[-1]], strict=False))
+            inputs = [[a.shuffle([n, n + 1, n + 4, n + 5], b) for a, b in pairs] for n in (0, 2)]
+        for offset, number in product(range(unrolled), numbers):
+            vector = _weights_at(layout, weights, first, offset, number)
+            for row, each in zip(totals, inputs[offset], strict=True):
+                total = _multiply_add(arithmetic, row[number].value, vector, each)
+                # No load moves ahead of this. Left to load early, LLVM runs out of registers.
+                (row[number].value,) = code.assembly("", "=w,0", total)
+    sums = [[each.value for each in row] for row in totals]
+    if words == 1:
+        return sums
+    return [
+        [a.shuffle(range(side, 8, 2), b) for a, b in zip(pair[::2], pair[1::2], strict=True)]
+        for pair in sums
+        for side in (0, 1)
+    ][: len(rows)]
 
 
 def _scale_and_base(layout: Layout, block: Pointer, column: int) -> tuple[Value, Value | None]:
@@ -92,24 +145,15 @@ def multiply_block(
             return (trailer.of(I32) + 1).load().splat(lanes)
         return code.filled(0, lane_type)
 
-    totals = [[Variable(seed(trailer)) for _ in columns] for trailer in trailers]
-    per_lane = arithmetic.per_lane
-    steps = divide_up(code.value(layout.block if depth is None else depth), per_lane)
-    unrolled = _steps_at_once(layout)
-    for first in code.range(0, steps, unrolled):
-        for offset in range(unrolled):
-            vectors = [_weights_at(layout, weights, first, offset, column) for column in columns]
-            for row, row_totals in zip(inputs, totals, strict=True):
-                word = (row.of(lane_type) + (first + offset)).load()
-                added = _multiply_add(arithmetic, [t.value for t in row_totals], vectors, word)
-                for total, value in zip(row_totals, added, strict=True):
-                    total.value = value
-
+    steps = divide_up(code.value(layout.block if depth is None else depth), arithmetic.per_step)
+    rows, seeds = [row.of(lane_type) for row in inputs], list(map(seed, trailers))
+    totals = (_sum_by_lane if code.is_arm else _sum_by_broadcast)(
+        layout, rows, weights, steps, seeds
+    )
     factors = [_scale_and_base(layout, weights, column) for column in columns]
     for number, (trailer, row_totals) in enumerate(zip(trailers, totals, strict=True)):
         row_scale, row_sum = trailer.of(F32)[0], trailer.of(F32)[1]
         for column, (scale, base), total in zip(columns, factors, row_totals, strict=True):
-            whole = _halves_added(total.value) if arithmetic.sums_in_halves else total.value
-            target, term = sums.row(number) + column, whole.to(F32) * scale
+            target, term = sums.row(number) + column, total.to(F32) * scale
             term = term if base is None else base.fma(row_sum, term)
             target.store(term * row_scale if overwrite else term.fma(row_scale, target.load(lanes)))
