@@ -6,7 +6,7 @@ over `Code.range` is a loop at run time, and a `for` over Python's `range` is un
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -132,7 +132,7 @@ class Code:
 
     def __init__(self, builder: Any, isa: InstructionSet, counter: Any, threads: Any) -> None:
         self.builder = builder
-        self.lanes = isa.lanes
+        self.lanes, self.is_arm = isa.lanes, "neon" in isa.features
         self._counter = counter
         self.threads = Value(self, threads).to(I64)
 
@@ -144,8 +144,8 @@ class Code:
     def filled(self, number: float, element: Type = F32) -> Value:
         return self.value(number, element).splat(self.lanes)
 
-    def lane_numbers(self) -> Value:
-        return Value(self, ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes))))
+    def vector(self, numbers: Sequence[float], element: Type) -> Value:
+        return Value(self, ir.Constant(ir.VectorType(element, len(numbers)), list(numbers)))
 
     def call(self, name: str, result: Type, *arguments: Value) -> Value:
         module, raw = self.builder.module, [argument.raw for argument in arguments]
@@ -153,6 +153,16 @@ class Code:
             module, ir.FunctionType(result, [each.type for each in raw]), name
         )
         return Value(self, self.builder.call(function, raw))
+
+    def assembly(self, text: str, constraints: str, *arguments: Value) -> list[Value]:
+        """The results of inline assembly, which all have the type of the first argument."""
+        raw, results = [argument.raw for argument in arguments], constraints.count("=")
+        kinds = ir.LiteralStructType([raw[0].type] * results) if results > 1 else raw[0].type
+        signature = ir.FunctionType(kinds, [each.type for each in raw])
+        outputs = self.builder.asm(signature, text, constraints, raw, side_effect=True)
+        if results == 1:
+            return [Value(self, outputs)]
+        return [Value(self, self.builder.extract_value(outputs, n)) for n in range(results)]
 
     def scratch(self, element: Type, width: int, rows: int = 1) -> Pointer:
         """`[rows, width]` elements on this thread's stack."""
@@ -197,7 +207,7 @@ class Code:
 
     def first_lanes(self, count: Index) -> Value:
         """A mask of the first `count` lanes."""
-        return self.lane_numbers() < self.value(count).to(I32)
+        return self.vector(range(self.lanes), I32) < self.value(count).to(I32)
 
     def vectors(self, start: Index, stop: Index) -> Iterator[Lanes]:
         """Cover the columns from `start` to `stop`: whole vectors, then a masked rest."""
