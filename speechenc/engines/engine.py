@@ -162,7 +162,6 @@ class Engine:
             return scheduler.compute(program.nodes)
         meter.operations += count_operations(program.tensors)
         meter.device_bytes = max(meter.device_bytes, self._buffers.held + scheduler.held)
-        program.graph.name_kernels()
 
         def label(node: Node) -> str:
             return kind_of(node) + (" on cpu" if scheduler.falls_back(node) else "")

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,6 @@ from speechenc.engines.native import Node, ggml
 from speechenc.engines.tensor import Tensor
 from speechenc.engines.weights import Matrix
 
-if TYPE_CHECKING:
-    from speechenc.engines.kernels.compiler import Call
-
-_NODE_TYPE: Any = ctypes.POINTER(ggml.ggml_tensor)
 _TYPE_CODES = {"f": ggml.GGML_TYPE_F32, "e": ggml.GGML_TYPE_F16, "i": ggml.GGML_TYPE_I32}
 _CALLS_PER_CONTEXT = 256
 _TENSORS_PER_CALL = 2
@@ -63,7 +59,17 @@ class Graph(Arena):
         self.before_each_run: list[Callable[[], None]] = []
         self.leaves: list[Node] = []
         """The nodes that the host fills."""
-        self._kernel_calls: list[tuple[Node, Call]] = []
+        self._adopted = 0
+        self._kept_alive: list[object] = []
+
+    @property
+    def capacity(self) -> int:
+        return super().capacity + self._adopted
+
+    def adopt(self, nodes: Arena, arguments: object) -> None:
+        """Make room for nodes that outlive this graph, and keep alive what they point to."""
+        self._adopted += nodes.capacity
+        self._kept_alive.append(arguments)
 
     def input(self, tensor: Tensor) -> Node:
         node = self.inputs[tensor] = self.leaf(ggml.GGML_TYPE_F32, (tensor.rows, tensor.width))
@@ -86,22 +92,6 @@ class Graph(Arena):
         self.constants.pop()
         self.before_each_run.append(lambda: upload(node, np.ascontiguousarray(make())))
         return node
-
-    def custom(self, call: "Call", rows: int, stride: int) -> Node:
-        """A node that a kernel fills, with `rows` rows of `stride` bytes."""
-        sources = (_NODE_TYPE * len(call.sources))(*call.sources)
-        shape = (stride // 4, rows, 1, 1)
-        node = self.make(
-            ggml.ggml_custom_4d,
-            *(ggml.GGML_TYPE_F32, *shape, sources, len(sources)),
-            *(call.function, ggml.GGML_N_TASKS_MAX, call.userdata),
-        )
-        self._kernel_calls.append((node, call))
-        return node
-
-    def name_kernels(self) -> None:
-        for node, call in self._kernel_calls:
-            ggml.ggml_set_name(node, call.name.encode())
 
     def expand(self, outputs: Sequence[Node], size: int) -> Any:
         """The `ggml_cgraph` that computes `outputs`, with room for `size` nodes."""
@@ -132,7 +122,7 @@ class Lowering(Protocol):
 
 
 def kind_of(node: Node) -> str:
-    """ggml's name for a node's operation or, after `name_kernels`, its kernel's name."""
+    """ggml's name for a node's operation, or its kernel's name."""
     is_kernel = node[0].op == ggml.GGML_OP_CUSTOM
     return str((node[0].name if is_kernel else ggml.ggml_op_desc(node)).decode().lower())
 

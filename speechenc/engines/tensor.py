@@ -10,7 +10,8 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from operator import attrgetter
+from typing import ClassVar, NamedTuple
 
 from speechenc.arrays import Floats, Indices
 from speechenc.engines.kv_cache import CacheIndex, KVCache
@@ -38,6 +39,9 @@ class Activation(Enum):
 class Step:
     """How a tensor is made from its sources."""
 
+    varying: ClassVar[tuple[str, ...]] = ()
+    """The fields that may differ from pass to pass. The others are the model's own."""
+
 
 @dataclass
 class Input(Step):
@@ -47,6 +51,7 @@ class Input(Step):
 @dataclass
 class Constant(Step):
     values: Floats
+    varying = ("values",)
 
 
 @dataclass
@@ -55,6 +60,7 @@ class Product(Step):
 
     matrix: Matrix
     table: Indices | None = None
+    varying = ("table",)
 
 
 @dataclass
@@ -63,6 +69,7 @@ class WeightedSum(Step):
 
     table: Indices
     weights: Floats
+    varying = ("table",)
 
 
 @dataclass
@@ -70,6 +77,7 @@ class Lookup(Step):
     """For each row of a `[rows, taps]` table, its source rows side by side."""
 
     table: Indices
+    varying = ("table",)
 
 
 @dataclass
@@ -152,6 +160,7 @@ class Rotary(NamedTuple):
 class Rotate(Step):
     rotary: Rotary
     index: CacheIndex | None
+    varying = ("index",)
 
 
 @dataclass
@@ -167,6 +176,7 @@ class Attend(Step):
     causal: bool = False
     coarse: bool = False
     bias: Floats | None = None
+    varying = ("origin", "bias")
 
 
 @dataclass
@@ -186,6 +196,7 @@ class CacheWrite(Step):
 
     cache: KVCache
     index: CacheIndex
+    varying = ("cache", "index")
 
 
 @dataclass
@@ -195,6 +206,7 @@ class CachedAttention(Step):
     cache: KVCache
     index: CacheIndex
     scale: float
+    varying = ("cache", "index")
 
 
 _serials = itertools.count()
@@ -267,7 +279,7 @@ class Tensor:
             if shape != other_shape:
                 raise ShapeError(f"shapes differ: {shape} and {other_shape}")
             return self.then(step(), other)
-        if other.dtype != "float32":
+        if other.dtype.char != "f":
             raise ValueError(f"an operand of {other.dtype}, not float32")
         if other.shape != (self.width,):
             raise ShapeError(f"an operand of shape {other.shape} does not fit {self.width} columns")
@@ -287,4 +299,4 @@ def ancestry(outputs: Iterable[Tensor]) -> list[Tensor]:
             if source not in found:
                 found.add(source)
                 unvisited.append(source)
-    return sorted(found, key=lambda tensor: tensor.serial)
+    return sorted(found, key=attrgetter("serial"))

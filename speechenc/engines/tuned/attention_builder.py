@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from speechenc.engines.kernels.cached_attention import cache_write, cached_atten
 from speechenc.engines.kernels.compiler import Rows
 from speechenc.engines.kernels.instruction_sets import Precision
 from speechenc.engines.kernels.layout import divide_up
-from speechenc.engines.kv_cache import KVCache
-from speechenc.engines.tensor import Segments, Tensor
+from speechenc.engines.kv_cache import CacheIndex, KVCache
+from speechenc.engines.tensor import Rotary, Segments, Tensor
 from speechenc.engines.tuned.launcher import FLOAT, Launcher, row_ranges
+from speechenc.engines.tuned.tracing import derive, length, traced
 
 
 class AttentionBuilder:
@@ -26,39 +28,17 @@ class AttentionBuilder:
         self, launcher: Launcher, precision: Precision, pools: Mapping[KVCache, NDArray[Any]]
     ) -> None:
         self._launcher, self._precision, self._pools = launcher, precision, pools
-        self._rotations: dict[tuple[object, ...], Floats] = {}
-        self._biases: dict[int, Floats] = {}
 
     def rotate(self, step: steps.Rotate, x: Tensor) -> Rows:
-        key = (step.rotary, step.index, x.segments)
-        if key not in self._rotations:
-            self._rotations[key] = self._rotation_table(step, x)
-        cosines, sines = self._rotations[key]
-        tables = dict(cosines=cosines, sines=sines, size=step.rotary.head_size)
+        if step.index is None:
+            table = _rotation_table(step.rotary, derive(conv_indices.positions, x.segments))
+        else:
+            positions = derive(_positions, step.index, x.rows)
+            table = _rotation_table(step.rotary, positions)
+            self._launcher.plan.before_each_run(_fill_rotations, table, step.rotary, positions)
+        tables = dict(cosines=table[0], sines=table[1], size=step.rotary.head_size)
         rows, halves = self._launcher.floats(x), step.rotary.halves
         return self._launcher.plain(x, rowwise.rotate, x=rows, **tables, halves=halves)
-
-    def _rotation_table(self, step: steps.Rotate, x: Tensor) -> Floats:
-        """`[2, rows, head size]` factors: on each value (cosines), and on its partner (sines)."""
-        size, rotated, base, halves = step.rotary
-        pair_rates = base ** -(np.arange(0, rotated, 2) / rotated)
-        rates, minus_plus = np.zeros(size, np.float32), np.array([-1, 1], np.float32)
-        rates[:rotated] = np.tile(pair_rates, 2) if halves else np.repeat(pair_rates, 2)
-        signs = np.repeat(minus_plus, size // 2) if halves else np.tile(minus_plus, size // 2)
-        table = np.empty((2, x.rows, size), np.float32)
-        positions = (
-            step.index.positions[: x.rows] if step.index else conv_indices.positions(x.segments)
-        )
-
-        def fill() -> None:
-            angles = positions.astype(np.float32)[:, None] * rates
-            table[0], table[1] = np.cos(angles), np.sin(angles) * signs
-
-        if step.index:
-            self._launcher.graph.before_each_run.append(fill)
-        else:
-            fill()
-        return table
 
     def _pack_keys(
         self, head: attention.Head, segments: Segments, keys: Tensor, values: Tensor | None
@@ -67,12 +47,12 @@ class AttentionBuilder:
         return self._launcher.launch(
             attention.pack_keys,
             heads,
-            len(blocks) * (head.keys_bytes if values is None else head.block_bytes),
+            length(blocks) * (head.keys_bytes if values is None else head.block_bytes),
             "B",
             keys=self._launcher.floats(keys),
             values=None if values is None else self._launcher.floats(values),
             blocks=blocks,
-            count=len(blocks),
+            count=length(blocks),
             heads=heads,
             head=head,
         )
@@ -84,9 +64,7 @@ class AttentionBuilder:
         if step.origin is None:
             return None
         if step.bias is not None:
-            if id(step.bias) not in self._biases:  # All blocks share one table.
-                self._biases[id(step.bias)] = np.pad(step.bias, ((0, 0), (margin, margin)), "edge")
-            padded = np.ascontiguousarray(self._biases[id(step.bias)], np.float32)
+            padded = _padded(step.bias, margin)
             last = padded.shape[1] - margin
             return attention.Bias._make((floats(*sources), padded, last, step.origin + margin))
         table, queries = sources
@@ -111,7 +89,7 @@ class AttentionBuilder:
             packed=self._pack_keys(head, keys.segments, keys, values),
             relative=relative,
             ranges=ranges,
-            count=len(ranges),
+            count=length(ranges),
             heads=queries.width // head.size,
             group_size=queries.width // keys.width,
             scale=step.scale,
@@ -120,7 +98,8 @@ class AttentionBuilder:
         )
 
     def _pool(self, cache: KVCache) -> dict[str, object]:
-        return dict(pool=self._pools[cache], heads=cache.heads, size=range(cache.head_size))
+        pool = derive(self._pools.__getitem__, cache)
+        return dict(pool=pool, heads=cache.heads, size=derive(range, cache.head_size))
 
     def cache_write(self, step: steps.CacheWrite, keys: Tensor, values: Tensor) -> Rows:
         launcher = self._launcher
@@ -155,16 +134,50 @@ class AttentionBuilder:
         )
 
 
-@lru_cache(maxsize=8)
+def _positions(index: CacheIndex, rows: int) -> Indices:
+    return index.positions[:rows]
+
+
+@cache
+def _rates_and_signs(rotary: Rotary) -> tuple[Floats, Floats]:
+    size, rotated, base, halves = rotary
+    pair_rates = base ** -(np.arange(0, rotated, 2) / rotated)
+    rates, minus_plus = np.zeros(size, np.float32), np.array([-1, 1], np.float32)
+    rates[:rotated] = np.tile(pair_rates, 2) if halves else np.repeat(pair_rates, 2)
+    return rates, np.repeat(minus_plus, size // 2) if halves else np.tile(minus_plus, size // 2)
+
+
+def _fill_rotations(table: Floats, rotary: Rotary, positions: Indices) -> None:
+    rates, signs = _rates_and_signs(rotary)
+    angles = positions.astype(np.float32)[:, None] * rates
+    table[0], table[1] = np.cos(angles), np.sin(angles) * signs
+
+
+@traced
+def _rotation_table(rotary: Rotary, positions: Indices) -> Floats:
+    """`[2, rows, head size]` factors: on each value (cosines), and on its partner (sines)."""
+    table = np.empty((2, len(positions), rotary.head_size), np.float32)
+    _fill_rotations(table, rotary, positions)
+    return table
+
+
+@traced
+def _padded(bias: Floats, margin: int) -> Floats:
+    return np.ascontiguousarray(np.pad(bias, ((0, 0), (margin, margin)), "edge"), np.float32)
+
+
+@traced
 def _key_blocks(segments: Segments) -> Indices:
-    first, stop, _ = row_ranges(segments, attention.KEYS).T
-    return np.stack([first, stop - first], 1)
+    ranges = row_ranges(segments, attention.KEYS).tolist()
+    return np.array([(first, stop - first) for first, stop, _ in ranges], np.int32)
 
 
-@lru_cache(maxsize=8)
+@traced
 def _query_ranges(queries: Segments, keys: Segments) -> Indices:
-    first, stop, segment = row_ranges(queries, attention.QUERIES).T
-    starts = np.cumsum([0, *queries])
-    blocks = np.cumsum([0, *(divide_up(length, attention.KEYS) for length in keys)])
-    fields = [first, stop - first, first - starts[segment], blocks[segment], np.take(keys, segment)]
-    return np.stack(fields, 1, dtype=np.int32)
+    starts = list(accumulate(queries, initial=0))
+    blocks = list(accumulate((divide_up(rows, attention.KEYS) for rows in keys), initial=0))
+    ranges = [
+        (first, stop - first, first - starts[segment], blocks[segment], keys[segment])
+        for first, stop, segment in row_ranges(queries, attention.QUERIES).tolist()
+    ]
+    return np.array(ranges, np.int32)

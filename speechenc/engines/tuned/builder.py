@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from speechenc.engines.kernels.compiler import Rows
 from speechenc.engines.kernels.epilogue import PostOp, Target
 from speechenc.engines.kernels.layout import Layout, divide_up
 from speechenc.engines.native import Node
-from speechenc.engines.tensor import Tensor, ancestry
+from speechenc.engines.tensor import Segments, Tensor, ancestry
 from speechenc.engines.tuned.attention_builder import AttentionBuilder
 from speechenc.engines.tuned.launcher import FLOAT, Launcher, Pending
 from speechenc.engines.tuned.panels import Panels
+from speechenc.engines.tuned.tracing import length, traced
 from speechenc.engines.weights import Matrix
 
 _CHEAP_DEPTH = 32  # A product this shallow is quicker to redo than to store and read back.
@@ -73,9 +75,9 @@ class GraphBuilder:
             case steps.Regroup():
                 return launcher.made[x]
             case steps.Input():
-                return Rows(launcher.graph.input(tensor), stride)
+                return Rows(launcher.plan.input(tensor), stride)
             case steps.Constant(values):
-                return Rows(launcher.graph.constant(values), stride)
+                return Rows(launcher.plan.constant(tensor, values), stride)
             case steps.NormaliseSegments() as step:
                 return self._normalise_segments(x, step)
             case steps.Softmax():
@@ -132,8 +134,8 @@ class GraphBuilder:
             first_shares=first_shares,
             first_cells=first_cells,
             weights=panels.data,
-            bounds=np.cumsum([0, *tensor.segments], dtype=np.int32),
-            segments=len(tensor.segments),
+            bounds=_bounds(tensor.segments),
+            segments=length(tensor.segments),
             units=range(tensor.width // 2),
             layout=panels.layout,
         )
@@ -152,15 +154,13 @@ class GraphBuilder:
         if not _is_cheap(launcher.pending(x)):
             launcher.floats(x)
         source = launcher.pending(x)
-        counts = np.array([divide_up(length, product.MOST_ROWS) for length in x.segments])
-        stops = counts.cumsum()
         statistics = launcher.launch(
             rowwise.combine_moments,
-            2 * len(counts),
+            2 * length(x.segments),
             x.width * FLOAT,
             moments=launcher.finish(source, x.segments, x.width, Target.MOMENTS),
-            bounds=np.stack([stops - counts, stops, x.segments], 1, dtype=np.int32),
-            segments=len(counts),
+            bounds=_moment_bounds(x.segments),
+            segments=length(x.segments),
             width=x.width,
             epsilon=step.epsilon,
             per_column=step.per_column,
@@ -168,8 +168,21 @@ class GraphBuilder:
         return replace(source.then(PostOp.STANDARDISE, statistics), segments=x.segments)
 
 
+@traced
+def _bounds(segments: Segments) -> Indices:
+    return np.cumsum([0, *segments], dtype=np.int32)
+
+
+@traced
+def _moment_bounds(segments: Segments) -> Indices:
+    """For each segment: its first range of rows, the stop, and its length."""
+    firsts = accumulate((divide_up(rows, product.MOST_ROWS) for rows in segments), initial=0)
+    pairs = zip(pairwise(firsts), segments, strict=True)
+    return np.array([(*ranges, rows) for ranges, rows in pairs], np.int32)
+
+
 def _is_cheap(pending: Pending) -> bool:
-    if pending.kernel is not product.multiply or pending.segments:
+    if pending.kernel is not product.multiply or pending.segments is not None:
         return False
     sizes = pending.arguments
     return bool(sizes["taps"] * sizes["blocks"] * sizes["layout"].block <= _CHEAP_DEPTH)
