@@ -115,6 +115,7 @@ _tiling = cache(product.Tiling)  # Equal ones are then one object, which is quic
 
 
 @traced
+@lru_cache(maxsize=256)
 def _tasks(
     isa: InstructionSet, threads: int, kernel: Kernel, rows: int, width: int, block: int
 ) -> tuple[object, int]:

@@ -29,7 +29,7 @@ class Outline:
         self._numbers: dict[Hashable, int] = {}
         self.inputs: list[Tensor] = []
         places: dict[Tensor, int] = {}
-        key: list[Hashable] = []
+        key: list[object] = []
         segments, number = None, 0
         for place, tensor in enumerate(self._tensors):
             places[tensor], step = place, tensor.step
@@ -37,7 +37,7 @@ class Outline:
                 number = self._number(segments := tensor.segments)
             key += type(step), tensor.width, number
             for source in tensor.sources:
-                key.append(places[source])  # noqa: PERF401
+                key.append(places[source])
             for name, value in step.__dict__.items():
                 if name in step.varying and value is not None:
                     key.append(self._number(value))

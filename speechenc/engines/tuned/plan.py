@@ -52,7 +52,7 @@ class Plan:
         self._outputs: list[Node] = []
         self._inputs: list[Node] = []
         self._constants: list[tuple[Node, Any]] = []
-        self._refreshers: set[tuple[Callable[..., None], tuple[Hashable, ...]]] = set()
+        self._refreshers: set[tuple[Callable[..., None], tuple[object, ...]]] = set()
         self._calls: list[Call] = []
         self._shaped: dict[Any, list[memoryview]] = defaultdict(list)
         """The words of the nodes that have each shape."""
@@ -75,7 +75,8 @@ class Plan:
         ggml.ggml_set_input(node)
         return self._with_shape(node, tensor.rows, tensor.width * FLOAT)
 
-    def before_each_run(self, function: Callable[..., None], *arguments: Hashable) -> None:
+    def before_each_run(self, function: Callable[..., None], *arguments: object) -> None:
+        """Have a function called with the arguments' values: once, however many ask for it."""
         self._refreshers.add((function, arguments))
 
     def launch(self, kernel: Kernel, rows: int, stride: int, arguments: dict[str, object]) -> Node:

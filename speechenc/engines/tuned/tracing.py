@@ -24,7 +24,7 @@ class Variable:
         self._trace = trace
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # NumPy would take it for an array.
+        if name.startswith("_"):  # Protocols are not its value's to answer.
             raise AttributeError(name)
         return derive(getattr, self, name)
 
@@ -43,11 +43,11 @@ class Variable:
     def __rfloordiv__(self, other: object) -> Any:
         return derive(operator.floordiv, other, self)
 
-    def _refuse(self, *_: object) -> NoReturn:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("this differs from pass to pass, so only a `traced` function may read it")
 
     __rmul__ = __mul__
-    __bool__ = __eq__ = __iter__ = __len__ = _refuse
+    __array__ = __bool__ = __eq__ = __iter__ = __len__ = _refuse
 
 
 Values = dict[Variable, Any]
