@@ -22,8 +22,8 @@ def convolved_length(length: int, kernel: int, stride: int, padding: tuple[int, 
 def _taps(first: int, length: int, kernel: int, stride: int, padding: tuple[int, int]) -> Indices:
     if stride < 1 or min(padding) < 0 or not 0 < kernel <= length + sum(padding):
         raise ShapeError(f"{length} rows fit no kernel {kernel}, stride {stride}, pad {padding}")
-    rows = np.full(length + sum(padding), PADDING, np.int32)
-    rows[padding[0] : padding[0] + length] = np.arange(first, first + length, dtype=np.int32)
+    rows = np.arange(first - padding[0], first + length + padding[1], dtype=np.int32)
+    rows[: padding[0]] = rows[padding[0] + length :] = PADDING
     shape = (convolved_length(length, kernel, stride, padding), kernel)
     return np.ndarray(shape, np.int32, rows, strides=(stride * rows.itemsize, rows.itemsize))
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -81,6 +82,8 @@ class Engine:
 
     def exclusively(self, job: Callable[[], Result]) -> Result:
         """Run a job that needs many passes with no other thread's in between. Ctrl-C stops it."""
+        if self._worker.is_current:  # A part of a job, which is guarded as a whole.
+            return job()
 
         def guarded() -> Result:
             with self._turn, self.device.locked(), self.watch.guarding():
@@ -128,20 +131,22 @@ class Engine:
 
         `forward` is only called when `name`, the shapes or the `indices` are not the last run's.
         """
+        return self.exclusively(partial(self._run, name, forward, clips, indices))
+
+    def _run(
+        self,
+        name: Hashable,
+        forward: Forward,
+        clips: Sequence[Floats],
+        indices: tuple[CacheIndex, ...],
+    ) -> list[list[Floats]]:
         segments, width = tuple(map(len, clips)), clips[0].shape[1]
-        key = (name, segments, width, indices)
-
-        def job() -> list[list[Floats]]:
-            program = self._program
-            if program is None or program.key != key:
-                program = self._build(key, forward, Tensor(Input(), (), segments, width))
-            for index in indices:
-                index.check(sum(segments))
-            return self._run(program, clips[0] if len(clips) == 1 else np.concatenate(clips))
-
-        return self.exclusively(job)
-
-    def _run(self, program: _Program, rows: Floats) -> list[list[Floats]]:
+        program, key = self._program, (name, segments, width, indices)
+        if program is None or program.key != key:
+            program = self._build(key, forward, Tensor(Input(), (), segments, width))
+        rows = clips[0] if len(clips) == 1 else np.concatenate(clips)
+        for index in indices:
+            index.check(len(rows))
         upload(program.input, np.ascontiguousarray(rows, np.float32))
         for refresh in program.graph.before_each_run:
             refresh()
@@ -207,6 +212,8 @@ class Engine:
 def _download(node: Node, tensor: Tensor) -> list[Floats]:
     values = np.empty((tensor.rows, tensor.width), np.float32)
     ggml.ggml_backend_tensor_get(node, values.ctypes.data, 0, values.nbytes)
+    if len(tensor.segments) == 1:
+        return [values]
     bounds = itertools.pairwise(itertools.accumulate(tensor.segments, initial=0))
     return [values[start:stop] for start, stop in bounds]
 

@@ -6,6 +6,8 @@ padding, and the branches of a beam search share their past without copying it.
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from speechenc.arrays import Indices
 
 
@@ -41,11 +43,11 @@ class CacheIndex:
 
     def check(self, rows: int) -> None:
         """Raise if an index of the first `rows` is out of range, which no kernel would survive."""
-        bounds = (
-            (self.streams[:rows], len(self.reads)),
-            (self.positions[:rows], self.reads.shape[1]),
-            (self.writes[:rows], self.extent),
-            (self.reads, self.extent),
+        # A step has few rows, for which Python's `max` is far quicker than NumPy's.
+        streams, positions, writes = (
+            max(each[:rows].view(np.uint32).tolist())
+            for each in (self.streams, self.positions, self.writes)
         )
-        if any(values.view("u4").max() >= bound for values, bound in bounds):
+        highest = max(writes, self.reads.view(np.uint32).max())
+        if streams >= len(self.reads) or positions >= self.reads.shape[1] or highest >= self.extent:
             raise ValueError("an index outside the cache")

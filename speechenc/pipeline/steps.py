@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from speechenc import forks
-from speechenc.engines.threads.numpy_pool import serially
+from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.options import AudioOptions
 from speechenc.results import Piece, Progress
 
@@ -12,14 +12,17 @@ Steps = Generator[tuple[Piece, Progress], None, None]
 
 
 def watched(steps: Steps[Piece], options: AudioOptions) -> Iterator[Piece]:
-    """The pieces alone. Their progress goes to the `watch` of the options."""
+    """The pieces alone. Their progress goes to the `watch` of the options.
 
-    def pieces() -> Generator[Piece, None, None]:
-        with closing(steps):
-            for piece, progress in steps:
+    Each is made within `serial_numpy`, but not what the caller does between them.
+    """
+    with closing(steps):
+        while True:
+            with serial_numpy():
+                if (step := next(steps, None)) is None:
+                    return
+                piece, progress = step
                 if options.watch:
                     with forks.allowed():
                         options.watch(progress)
-                yield piece
-
-    return serially(pieces())
+            yield piece

@@ -19,20 +19,17 @@ Result = TypeVar("Result")
 _Jobs = SimpleQueue[tuple[Future[Any], list[Callable[[], Any]]] | None]
 
 
-def _answer(future: Future[Any], job: list[Callable[[], Any]]) -> None:
-    """Run a job, and let go of it before its caller wakes, who may then drop the model."""
-    if future.set_running_or_notify_cancel():
-        with forks.postponed(is_delegated=True):
-            try:
-                future.set_result(job.pop()())
-            except BaseException as error:
-                future.set_exception(error)
-
-
 def _serve(jobs: _Jobs) -> None:
+    """Run jobs, and let go of each before its caller wakes, who may then drop the model."""
     while task := jobs.get():
-        _answer(*task)
-        del task
+        future, job = task
+        if future.set_running_or_notify_cancel():
+            with forks.postponed(is_delegated=True):
+                try:
+                    future.set_result(job.pop()())
+                except BaseException as error:
+                    future.set_exception(error)
+        del task, future, job
 
 
 class Worker:
@@ -62,6 +59,10 @@ class Worker:
         ggml.ggml_backend_cpu_set_threadpool(self._backend, self._pool)
 
     @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    @property
     def is_stopping(self) -> bool:
         return bool(ggml.ggml_get_no_alloc(self._flag))
 
@@ -75,8 +76,7 @@ class Worker:
             raise UsageError("the model has been closed")
 
     def call(self, job: Callable[[], Result]) -> Result:
-        if threading.current_thread() is self._thread:
-            return job()
+        """Run a job for another thread, and stop it if that thread's wait is interrupted."""
         is_abandoned = False
 
         def run() -> Result:
@@ -115,7 +115,7 @@ class Worker:
             self._is_closed = True
             self._stop()
         if self._process == os.getpid():
-            if self._thread and self._thread is not threading.current_thread():
+            if self._thread and not self.is_current:
                 self._thread.join()
             pool, self._pool = self._pool, None
             ggml.ggml_threadpool_free(pool)

@@ -50,16 +50,23 @@ class Hypothesis:
 
 def looping_tail(tokens: Sequence[int]) -> int:
     """How many tokens at the end only repeat the phrase before them, or 0 if there is no loop."""
+    if len(tokens) < _LEAST_LOOP:
+        return 0
     for period in range(1, min(_LONGEST_PHRASE, len(tokens) // _LEAST_REPEATS) + 1):
-        tail = max(_LEAST_REPEATS * period, _LEAST_LOOP) - period
-        if tail + period <= len(tokens) and tokens[-tail:] == tokens[-tail - period : -period]:
-            return tail
+        if tokens[-1] == tokens[-1 - period]:
+            tail = max(_LEAST_REPEATS * period, _LEAST_LOOP) - period
+            if tokens[-tail:] == tokens[-tail - period : -period]:
+                return tail
     return 0
 
 
-def log_sum_exp(logits: Floats) -> float:
-    peak = float(logits.max())
-    return peak + math.log(np.exp(logits - peak).sum()) if peak > -math.inf else peak
+def log_sum_exp(logits: Floats, peak: float | None = None) -> float:
+    """`peak` is the highest of the logits, if that is known."""
+    peak = float(logits.max()) if peak is None else peak
+    if not peak > -math.inf:
+        return peak
+    terms = logits - peak
+    return peak + math.log(np.exp(terms, out=terms).sum())
 
 
 class NotFiniteError(ArithmeticError):
@@ -81,12 +88,11 @@ class _Beam:
     def _candidates(self, hypothesis: Hypothesis, logits: Floats) -> Iterator[tuple[int, float]]:
         if self.request.adjust:
             self.request.adjust(hypothesis.tokens, logits)
-        total = log_sum_exp(logits)
+        best = [logits.argmax()]
+        total = log_sum_exp(logits, float(logits[best[0]]))
         if not math.isfinite(total):
             raise NotFiniteError
-        if self.size == 1:
-            best = [logits.argmax()]
-        else:
+        if self.size > 1:
             count = min(len(logits), self.size + len(self.ends))
             best = list(np.argpartition(logits, -count)[-count:])
         for token in best:

@@ -39,6 +39,10 @@ def _blank_index(reads: Indices, rows: int, extent: int) -> CacheIndex:
     return CacheIndex(reads, streams, positions, writes, extent)
 
 
+def _last_rows(x: Tensor) -> Tensor:
+    return ops.lookup(x, np.cumsum(x.segments) - 1, (1,) * len(x.segments))
+
+
 class Streams:
     """Token sequences that a decoder extends together. Get one from `opened`."""
 
@@ -102,7 +106,10 @@ class Streams:
         self._source_ids, self._lengths = np.array(source_ids), np.array(lengths)
         self._rows_used, self.source_queries = 0, []
         streams = np.repeat(np.arange(len(prompts), dtype=np.int32), lengths)
-        return self._run(prompts, streams, conv_indices.positions(lengths), not self._sources)
+        positions = conv_indices.positions(lengths)
+        if self._sources and max(lengths) == 1:  # The graph of the next steps serves this one too.
+            return self._run([np.concatenate(prompts)], streams, positions)
+        return self._run(prompts, streams, positions, are_prompts=True)
 
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> Floats:
         """The next logits, once stream `i` is the old stream `parents[i]` and then `tokens[i]`."""
@@ -111,7 +118,7 @@ class Streams:
         self._source_ids, positions = self._source_ids[chosen], self._lengths[chosen]
         self._lengths = positions + 1
         rows = self.network.embed(tokens, positions)
-        return self._run(list(rows[:, None]), np.arange(count, dtype=np.int32), positions)
+        return self._run([rows], np.arange(count, dtype=np.int32), positions)
 
     def glance(
         self, token: int, views: Sequence[tuple[int, Indices]], head: Callable[[Tensor], Tensor]
@@ -147,8 +154,9 @@ class Streams:
         embedded: Sequence[Floats],
         streams: Indices,
         positions: Indices,
-        is_prefill: bool = False,
+        are_prompts: bool = False,
     ) -> Floats:
+        """Logits after each prompt or, for a step, after each row of the one array."""
         rows, first = len(streams), self._rows_used
         self._rows_used += rows
         # The extent grows only as needed, since some lowerings attend to all of it, under a mask.
@@ -165,17 +173,18 @@ class Streams:
             cross_index.positions[:rows] = self._source_lengths[source_ids] - 1
 
         def forward(x: Tensor) -> list[Tensor]:
-            caches = self._caches(index, cross_index, is_prefill)
-            x = self.network.forward(x, caches)
-            if x.rows > len(x.segments):  # Only the last row of each prompt needs logits.
-                x = ops.lookup(x, np.cumsum(x.segments) - 1, (1,) * len(x.segments))
-            queries = [each for n in self.watched_blocks for each in caches[n].source_queries]
+            caches = self._caches(index, cross_index, are_prompts and not self._sources)
+            states = [self.network.forward(x, caches)]
+            states += [each for n in self.watched_blocks for each in caches[n].source_queries]
+            last, *queries = map(_last_rows, states) if are_prompts else states
             writes = [each for cache in caches for each in cache.writes]
-            return [self.network.logits(x), *queries, *writes]
+            return [self.network.logits(last), *queries, *writes]
 
         in_use = (index, cross_index) if self._sources else (index,)
-        name = "tokens", is_prefill, self.watched_blocks
+        name = "tokens", are_prompts, self.watched_blocks
         outputs = self._engine.run(name, forward, embedded, in_use)
-        if self.watched_blocks:
-            self.source_queries += [np.concatenate([q[-1] for q in each[1:]]) for each in outputs]
-        return outputs[0][0] if len(outputs) == 1 else np.concatenate([each[0] for each in outputs])
+        joined = map(np.concatenate, zip(*outputs, strict=True))
+        logits, *queries = outputs[0] if len(outputs) == 1 else joined
+        if queries:
+            self.source_queries.extend(np.concatenate(queries, 1))
+        return logits
