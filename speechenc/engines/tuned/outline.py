@@ -1,7 +1,6 @@
 """A pass as its outline, which other passes share, and its parameters, which are its own."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,9 +59,9 @@ class Outline:
         made: dict[Tensor, Tensor] = {}
         for tensor in self._tensors:
             step: Any = tensor.step
-            given = {name: getattr(step, name) for name in step.varying}
-            if hidden := {n: variables[self._number(v)] for n, v in given.items() if v is not None}:
-                step = replace(step, **hidden)
+            for name in step.varying:
+                if (value := getattr(step, name)) is not None:
+                    step = type(step)(**vars(step) | {name: variables[self._number(value)]})
             segments: Any = variables[self._number(tensor.segments)]
             sources = tuple(map(made.__getitem__, tensor.sources))
             made[tensor] = _StandIn(step, sources, segments, tensor.width)

@@ -7,7 +7,7 @@ numbers and addresses into their arguments. Between passes a plan holds no activ
 import ctypes
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -81,12 +81,13 @@ class Plan:
 
     def launch(self, kernel: Kernel, rows: int, stride: int, arguments: dict[str, object]) -> Node:
         """A node that a kernel fills, with `rows` rows of `stride` bytes."""
-        words: list[int] = []
-        places: list[tuple[Variable, int]] = []
-        examples = {name: self._example(each, words, places) for name, each in arguments.items()}
+        runs: list[list[Any]] = [[]]
+        examples = dict(zip(arguments, self._examples(arguments.values(), runs), strict=True))
         self._calls.append(call := Call(self._isa, kernel, examples))
-        for variable, place in places:  # The arguments' words come last.
-            self._readers[variable].append((call._words, len(call._words) - len(words) + place))
+        words: list[int] = []
+        for variable, *run in reversed(runs[1:]):  # A call's words end with its arguments'.
+            _encode(run, words, [])
+            self._readers[variable].append((call._words, len(call._words) - len(words)))
         sources = (_NODE_TYPE * len(call.sources))(*call.sources)
         node = self._arena.make(
             ggml.ggml_custom_4d,
@@ -96,23 +97,33 @@ class Plan:
         node[0].name = call.name.encode()
         return self._with_shape(node, rows, stride)
 
-    def _example(self, argument: Any, words: list[int], places: list[tuple[Variable, int]]) -> Any:
-        """An argument of the same kind without variables. Notes where theirs are in `words`."""
-        if isinstance(argument, tuple):
-            items = [self._example(item, words, places) for item in argument]
-            return getattr(argument, "_make", tuple)(items)
-        variable: Any = argument
-        if type(argument) is Variable:
-            if type(argument := self._trace.values[variable]) is np.ndarray:
-                argument = np.empty(0, argument.dtype)  # A call keeps its arrays alive.
-        elif type(argument) is Rows and type(stride := variable.stride) is Variable:
-            variable = derive(_own_rows, stride, argument.element, argument.offset)
-            argument = replace(argument, stride=0)
-        if type(variable) is Variable:
-            places.append((variable, len(words)))
-            self._compiled_in[variable] = _encode([self._trace.values[variable]], [], [])
-        _encode([argument], words, [])
-        return argument
+    def _examples(self, arguments: Iterable[Any], runs: list[list[Any]]) -> list[Any]:
+        """Arguments of the same kinds without variables.
+
+        Each variable begins a run, which then gets its example and all up to the next variable.
+        """
+        examples = []
+        for argument in arguments:
+            if type(argument) is Variable:
+                runs.append([argument])
+                argument = self._example(argument)
+            elif type(argument) is Rows and type(argument.stride) is Variable:
+                runs.append([derive(_own_rows, argument.stride, argument.element, argument.offset)])
+                self._example(runs[-1][0])
+                argument = replace(argument, stride=0)
+            elif isinstance(argument, tuple):
+                examples.append(getattr(argument, "_make", tuple)(self._examples(argument, runs)))
+                continue
+            examples.append(argument)
+            runs[-1].append(argument)
+        return examples
+
+    def _example(self, variable: Variable) -> object:
+        """Its value, but no array that a call would keep alive. Notes what is compiled in of it."""
+        value = self._trace.values[variable]
+        if variable not in self._compiled_in:
+            self._compiled_in[variable] = _encode([value], [], [])
+        return np.empty(0, value.dtype) if type(value) is np.ndarray else value
 
     def _with_shape(self, node: Node, rows: int, stride: int) -> Node:
         words = memoryview(_NODE_WORDS.from_address(ctypes.addressof(node[0]))).cast("B").cast("q")

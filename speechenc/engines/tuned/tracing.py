@@ -64,10 +64,11 @@ class Trace:
 
     def variable(self, function: Callable[..., Any], arguments: tuple[Hashable, ...]) -> Variable:
         """The result of a call. All blocks of a network ask for the same few, and share them."""
-        if (function, arguments) not in self._derived:
+        if (variable := self._derived.get((function, arguments))) is None:
             value = function(*values_of(arguments, self.values))
-            self.values[self._derived.setdefault((function, arguments), Variable(self))] = value
-        return self._derived[function, arguments]
+            self._derived[function, arguments] = variable = Variable(self)
+            self.values[variable] = value
+        return variable
 
     def evaluate(self, parameters: Sequence[object]) -> Values:
         """Every variable's value in another pass."""
@@ -87,7 +88,8 @@ def _gather(*items: object) -> tuple[object, ...]:
 
 def derive(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a pure function or, if a variable is among its arguments, make a variable of that."""
-    arguments = tuple(derive(_gather, *each) if type(each) is tuple else each for each in arguments)
+    if function is not _gather and tuple in map(type, arguments):  # They may hold variables.
+        arguments = tuple([derive(_gather, *a) if type(a) is tuple else a for a in arguments])
     for each in arguments:
         if type(each) is Variable:
             variable: Any = each._trace.variable(function, arguments)
