@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class Plan:
             if type(argument) is Variable:
                 runs.append([argument])
                 argument = self._example(argument)
-            elif type(argument) is Rows and type(argument.stride) is Variable:
+            elif type(argument) is Rows and isinstance(cast(object, argument.stride), Variable):
                 runs.append([derive(_own_rows, argument.stride, argument.element, argument.offset)])
                 self._example(runs[-1][0])
                 argument = replace(argument, stride=0)
