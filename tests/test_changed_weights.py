@@ -190,10 +190,10 @@ def test_an_aligner(checkpoint, monkeypatch):
     said = ChunkTranscript((speechenc.Segment(0, 1, "a cab"),), True)
     monkeypatch.setattr(MoonshineTranscriber, "transcribe", lambda *_: [said])
     with speechenc.load(checkpoint("moonshine")) as model:
-        assert len(model.transcribe(SAMPLE, aligner="m.gguf").words) == 2
+        assert len(model.transcribe(SAMPLE, duration=1, aligner="m.gguf").words) == 2
         overwrite()
         with refused():
-            model.transcribe(SAMPLE, aligner="m.gguf")
+            model.transcribe(SAMPLE, duration=1, aligner="m.gguf")
 
 
 def test_a_decoder_that_is_yet_to_load(checkpoint):

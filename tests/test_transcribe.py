@@ -55,7 +55,7 @@ def test_a_decoder_warns_only_of_no_text(
     monkeypatch.setattr(MoonshineTranscriber, "transcribe", read)
     monkeypatch.setattr("speechenc.api._DEFAULT_ALIGNER", small_gguf)
     with speechenc.load(moonshine) as model:
-        result = model.transcribe(SAMPLE, words=True)
+        result = model.transcribe(SAMPLE, duration=1, words=True)
     assert result.text == text
     assert "".join(word.word for word in result.words) == text.replace(" ", "")
     warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
