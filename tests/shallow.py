@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from speechenc.models.registry import CATALOGUE, FAMILIES
+from speechenc.models.registry import CATALOGUE, families
 
-ONE_OF_EACH = [next(iter(family.catalogue)) for family in FAMILIES]
+ONE_OF_EACH = [next(iter(family.catalogue)) for family in families()]
 
 
 def _shallow(config):

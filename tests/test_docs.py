@@ -3,8 +3,10 @@ somewhere. `tests/reference/test_manual.py` checks the output that it shows."""
 
 import os
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from urllib.parse import urlsplit
 
 import pytest
@@ -132,13 +134,10 @@ def test_every_page_is_linked_to():
 
 
 def test_a_family_is_one_file_and_one_registry_line(monkeypatch):
-    names = {"__name__": __name__}
-    exec(blocks("docs/adding-a-family.md", "python")[0], names)
-    family = names["FAMILY"]
-    monkeypatch.setattr(registry, "FAMILIES", (*registry.FAMILIES, family))
-    monkeypatch.setitem(
-        registry.CATALOGUE, "plain-small", (family, family.catalogue["plain-small"])
-    )
+    module = ModuleType("speechenc.models.plain")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec(blocks("docs/adding-a-family.md", "python")[0], vars(module))
+    monkeypatch.setitem(registry.FAMILIES, "plain.FAMILY", "plain")
     with speechenc.load("random:plain-small:q8_0") as model:
         result = model.encode(voice_like(45 * 16000), sample_rate=16000, layer="all")
     assert result.embeddings.shape == (3, 45 * 50, 64)

@@ -12,7 +12,7 @@ import pytest
 import speechenc
 from reference.checkpoints import rebuild
 from reference.corpus import COSINE, cosines
-from speechenc.models.registry import FAMILIES
+from speechenc.models.registry import families
 from speechenc.store.model_file import FORMAT_VERSION
 from tests.foreign_files import read_gguf, write_gguf
 from tests.helpers import SAMPLE, STORED, layer_of
@@ -46,7 +46,7 @@ def test_convert_writes_the_same_keys_and_tensors_until_the_version_rises(
 
 
 def test_every_dialect_of_our_own_has_a_saved_file():
-    dialects = [family.dialects[0] for family in FAMILIES]
+    dialects = [family.dialects[0] for family in families()]
     own = {each.marks["general.architecture"] for each in dialects if each.name == "speechenc"}
     assert {read_gguf(path)[0]["general.architecture"] for path in CURRENT.iterdir()} == own
 

@@ -16,14 +16,10 @@ from speechenc.models.dialect import Names
 from speechenc.models.family import Decoder
 from speechenc.models.layers.language_model_lora import adapted_tensors, is_adapter_of
 from speechenc.models.parameters import Parameters
-from speechenc.models.registry import FAMILIES, Network, build_network
+from speechenc.models.registry import Network, build_network, likely_families
 from speechenc.options import LoadOptions, Name
 from speechenc.store.model_file import ARCHITECTURE, RANDOM_KEY, ModelFile, setting
 from speechenc.store.vocabulary import ENCODER_ONLY_KEY, TOKENS, TOKENS_FILE
-
-_PAIRINGS = [
-    (each, each.partner) for family in FAMILIES for each in family.dialects if each.partner
-]
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ def open_network(name: Name, options: LoadOptions) -> tuple[Network, str, Decode
     source, kind = parse_name(name)
     stored, text = open_stored(source), None
     companions = Companions(source, stored.path) if stored else None
-    if stored and companions and any(partner.matches(stored) for _, partner in _PAIRINGS):
+    if stored and companions and any(partner.matches(stored) for _, partner in _pairings(stored)):
         stored, text = _audio_half(stored, companions, decoder), stored
         source = stored.path
     file, key = open_gguf(source, kind, stored)
@@ -96,6 +92,12 @@ def open_network(name: Name, options: LoadOptions) -> tuple[Network, str, Decode
     return network, key, find_decoder
 
 
+def _pairings(file: ModelFile) -> list[tuple[Dialect, Dialect]]:
+    """The dialects of the two halves, for each pair that a file might be part of."""
+    dialects = (each for family in likely_families(file) for each in family.dialects)
+    return [(each, each.partner) for each in dialects if each.partner]
+
+
 def _are_pair(audio: ModelFile, text: ModelFile) -> bool:
     """Whether the two are halves of one model. Their widths tell sizes apart."""
     return any(
@@ -103,7 +105,7 @@ def _are_pair(audio: ModelFile, text: ModelFile) -> bool:
         and partner.matches(text)
         and setting(audio, "clip.audio.projection_dim")
         == setting(text, f"{partner.marks[ARCHITECTURE]}.embedding_length")
-        for dialect, partner in _PAIRINGS
+        for dialect, partner in _pairings(text)
     )
 
 

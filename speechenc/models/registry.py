@@ -1,20 +1,12 @@
 """Every family, and the choice among them that a file's own metadata makes."""
 
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from speechenc.errors import UsageError
-from speechenc.models import (
-    granite,
-    inkling,
-    moonshine,
-    parakeet,
-    qwen3_asr,
-    seamless,
-    silero,
-    wav2vec2,
-    whisper,
-)
 from speechenc.models.dialect import Dialect
 from speechenc.models.family import Encoder, Family, Published
 from speechenc.models.parameters import Parameters
@@ -27,24 +19,68 @@ from speechenc.store.model_file import (
     setting,
 )
 
-FAMILIES = (
-    granite.FAMILY,
-    inkling.FAMILY,
-    moonshine.FAMILY,
-    parakeet.CTC_FAMILY,  # Its files also bear the marks of the next.
-    parakeet.FAMILY,
-    qwen3_asr.FAMILY,
-    seamless.FAMILY,
-    seamless.W2V_BERT_FAMILY,
-    silero.FAMILY,
-    wav2vec2.FAMILY,
-    wav2vec2.WAVLM_FAMILY,
-    whisper.FAMILY,
-)
-
-CATALOGUE: dict[str, tuple[Family, Published]] = {
-    name: (family, published) for family in FAMILIES for name, published in family.catalogue.items()
+FAMILIES = {
+    "granite.FAMILY": "granite",
+    "inkling.FAMILY": "inkling",
+    "moonshine.FAMILY": "moonshine",
+    "parakeet.CTC_FAMILY": "parakeet",  # Its files also bear the marks of the next.
+    "parakeet.FAMILY": "parakeet",
+    "qwen3_asr.FAMILY": "qwen",
+    "seamless.FAMILY": "seamless",
+    "seamless.W2V_BERT_FAMILY": "w2v -bert",
+    "silero.FAMILY": "silero",
+    "wav2vec2.FAMILY": "wav2vec2 hubert",
+    "wav2vec2.WAVLM_FAMILY": "wavlm",
+    "whisper.FAMILY": "whisper",
 }
+"""Where each family is, and words of which one is in each of its model names and architectures.
+
+A family is only imported when such a word turns up, or when a file has none.
+"""
+
+_NAMING_KEYS = (ARCHITECTURE, "model_type", "clip.projector_type", "clip.audio.projector_type")
+
+
+def families(named_in: str | None = None) -> list[Family]:
+    """All of them, or only those that have a word in that text."""
+    places = (
+        place.split(".")
+        for place, words in FAMILIES.items()
+        if named_in is None or any(word in named_in for word in words.split())
+    )
+    return [getattr(import_module(f"speechenc.models.{folder}"), name) for folder, name in places]
+
+
+def likely_families(file: ModelFile) -> list[Family]:
+    """Those that a file's architecture names."""
+    names = (file.metadata.get(key) for key in _NAMING_KEYS)
+    return families(" ".join(name for name in names if isinstance(name, str)))
+
+
+class _Catalogues(Mapping[str, tuple[Family, Published]]):
+    def __getitem__(self, name: str) -> tuple[Family, Published]:
+        for family in families(name):
+            if name in family.catalogue:
+                return family, family.catalogue[name]
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for family in families() for name in family.catalogue)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+CATALOGUE = ChainMap({}, _Catalogues())  # type: ignore[arg-type]
+"""Every family's published models by name, beneath any that are added to it."""
+
+
+def _recognized(file: ModelFile, among: list[Family]) -> tuple[Family, Dialect] | None:
+    for family in among:
+        if family.refusal and (reason := family.refusal(file)):
+            raise file.error(reason)
+    dialects = ((family, dialect) for family in among for dialect in family.dialects)
+    return next((each for each in dialects if each[1].matches(file)), None)
 
 
 def identify(file: ModelFile) -> tuple[Family, Dialect]:
@@ -53,16 +89,12 @@ def identify(file: ModelFile) -> tuple[Family, Dialect]:
             f"its format is version {version!r:.20}, and this speechenc reads up to "
             f"{FORMAT_VERSION}; upgrade speechenc, or convert the model again"
         )
-    for family in FAMILIES:
-        if family.refusal and (reason := family.refusal(file)):
-            raise file.error(reason)
-    dialects = [(family, dialect) for family in FAMILIES for dialect in family.dialects]
-    for family, dialect in dialects:
-        if dialect.matches(file):
-            dialect.check(file)
-            return family, dialect
+    if found := _recognized(file, likely_families(file)) or _recognized(file, families()):
+        found[1].check(file)
+        return found
+    dialects = [dialect for family in families() for dialect in family.dialects]
     key = "model_type" if file.container == "checkpoint" else ARCHITECTURE
-    marks = [dialect.marks[key] for _, dialect in dialects if key in dialect.marks]
+    marks = [dialect.marks[key] for dialect in dialects if key in dialect.marks]
     known = sorted(
         {str(each) for mark in marks for each in (mark if isinstance(mark, tuple) else [mark])}
     )
@@ -92,7 +124,7 @@ def build_network(file: ModelFile, attention: str = "windowed") -> Network:
         config: Any = dialect.encoder.read_config(file, family.config)
         if attention == "full":
             if not family.full_attention:
-                able = " and ".join(each.name for each in FAMILIES if each.full_attention)
+                able = " and ".join(each.name for each in families() if each.full_attention)
                 raise UsageError(f"only {able} has a choice of attention, not {family.name}")
             config = family.full_attention(config)
         parameters = Parameters(dialect.encoder, file)
