@@ -5,10 +5,12 @@ The `gguf` package takes seconds over a vocabulary, and ggml's reader aborts on 
 
 import struct
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speechenc.engines.storage import storage_types
 from speechenc.errors import ModelError
@@ -34,29 +36,51 @@ _NUMBERS = {
     12: "d",
 }
 _LENGTH = struct.Struct("<Q")
+_BATCH, _USUAL_BYTES = 4096, 32
+"""Strings are found this many at a time, within this many bytes apiece if they are guessed."""
+
+
+def _walked_ends(data: memoryview, count: int) -> NDArray[np.int64]:
+    """Where each of the first strings ends. Beyond the data, if they are cut short."""
+    ends, stop = [], 0
+    for _ in range(count):
+        if stop + 8 > len(data):
+            return np.array([len(data) + 1])
+        stop = min(stop + 8 + _LENGTH.unpack_from(data, stop)[0], len(data) + 1)
+        ends.append(stop)
+    return np.array(ends)
+
+
+def _guessed_ends(data: memoryview, count: int) -> NDArray[np.int64] | None:
+    """The same, many times as fast, if all are short and only their lengths hold zero bytes."""
+    raw = np.frombuffer(data[: count * _USUAL_BYTES], np.uint8)
+    is_zero = raw == 0
+    starts = np.flatnonzero(is_zero[7:-1] > is_zero[8:])[:count]
+    if len(starts) < count or starts[0]:
+        return None
+    lengths = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))[starts]
+    ends: NDArray[np.int64] = starts + 8 + lengths.astype(np.int64)
+    return ends if lengths.max() < len(raw) and (ends[:-1] == starts[1:]).all() else None
 
 
 class Strings:
     """An array of strings, decoded on first use."""
 
     def __init__(self, cursor: Cursor) -> None:
-        self._count = cursor.count("Q", "strings in an array", MOST_STRINGS)
-        data, stop, unpack = cursor.data, cursor.position, _LENGTH.unpack_from
-        try:
-            for _ in range(self._count):
-                stop += 8 + unpack(data, stop)[0]
-        except (struct.error, OverflowError):
-            stop = len(data) + 1
-        self._data = cursor.take(stop - cursor.position)
+        count, first = cursor.count("Q", "strings in an array", MOST_STRINGS), cursor.position
+        self._bounds = [np.zeros(1, np.int64)]
+        for done in range(0, count, _BATCH):
+            rest, batch = cursor.data[cursor.position :], min(_BATCH, count - done)
+            ends = _guessed_ends(rest, batch)
+            ends = _walked_ends(rest, batch) if ends is None else ends
+            self._bounds.append(ends + (cursor.position - first))
+            cursor.take(int(ends[-1]))
+        self._data = cursor.data[first : cursor.position]
 
     @cached_property
     def _decoded(self) -> list[str]:
-        strings, stop = [], 0
-        for _ in range(self._count):
-            start = stop + 8
-            stop = start + _LENGTH.unpack_from(self._data, stop)[0]
-            strings.append(str(self._data[start:stop], "utf-8", "replace"))
-        return strings
+        data, bounds = bytes(self._data), pairwise(np.concatenate(self._bounds).tolist())
+        return [data[start + 8 : stop].decode("utf-8", "replace") for start, stop in bounds]
 
     def tolist(self) -> list[str]:
         return self._decoded
