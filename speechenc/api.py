@@ -13,7 +13,6 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from speechenc.audio.blocks import Audio, name_of
 from speechenc.engines.engine import Engine
 from speechenc.engines.threads.numpy_pool import serial_numpy
-from speechenc.loading.description import cannot_serve
 from speechenc.loading.open import open_network
 from speechenc.mapping import MappedFile
 from speechenc.models.detector import Detector
@@ -30,7 +29,6 @@ from speechenc.options import (
     Vad,
     options_from,
 )
-from speechenc.pipeline.alignment import aligned, with_word_times
 from speechenc.pipeline.embedding import embeddings
 from speechenc.pipeline.frames import FramePipeline
 from speechenc.pipeline.recognizer import CtcRecognizer, Recognizer, warn_if_empty
@@ -150,7 +148,7 @@ class Model:
 
     def _detection(self) -> Detection:
         if not isinstance(detector := self.network.encoder, Detector):
-            raise cannot_serve(self.name, "vad", "it is not a voice activity detector")
+            raise self._cannot("vad", "it is not a voice activity detector")
         return Detection(self.frames, detector)
 
     def _ctc(self, audio: Audio, task: Task) -> Iterator[CtcTranscript]:
@@ -158,6 +156,8 @@ class Model:
         return warn_if_empty(watched(steps, task), name_of(audio))
 
     def _align(self, audio: Audio, task: Align) -> Iterator[Transcript]:
+        from speechenc.pipeline.alignment import aligned
+
         steps = self._ctc_head("align").recognize(audio, task)
         return aligned(watched(steps, task), task.text, name_of(audio))
 
@@ -169,6 +169,8 @@ class Model:
             detector = self._helper(task.vad, LoadOptions(device="cpu", threads=1))
             recognizer = recognizer.guided_by(detector._detection())
         if task.aligner or (task.words and not recognizer.times_words):
+            from speechenc.pipeline.alignment import with_word_times
+
             steps = recognizer.recognize(audio, task, replace(decoding, words=False))
             steps = with_word_times(steps, self._aligner(task.aligner))
         else:
@@ -196,8 +198,13 @@ class Model:
     def _ctc_head(self, command: str, reason: str = "it has no CTC head") -> CtcRecognizer:
         if not (alphabet := self.network.encoder.alphabet):
             lack = self.network.file.metadata.get(ENCODER_ONLY_KEY, reason)
-            raise cannot_serve(self.name, command, lack)
+            raise self._cannot(command, lack)
         return CtcRecognizer(self.frames, alphabet)
+
+    def _cannot(self, command: str, reason: str) -> Exception:
+        from speechenc.loading.description import cannot_serve
+
+        return cannot_serve(self.name, command, reason)
 
     def _aligner(self, name: Name | None) -> CtcRecognizer:
         if not name and self.network.encoder.alphabet:

@@ -14,6 +14,7 @@ from speechenc.errors import UsageError
 from speechenc.loading.naming import RandomWeights, parse_name
 from speechenc.loading.open import open_network
 from speechenc.models.detector import Detector
+from speechenc.models.dialect import Names
 from speechenc.models.family import Encoder
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import CATALOGUE
@@ -103,10 +104,17 @@ def describe(name: Name) -> Description:
     )
 
 
+class _OwnNames(Names):
+    """Spares looking up a dialect's names for all 20,000 tensors of the catalogue."""
+
+    def stored_names(self, name: str) -> list[str]:
+        return [name]
+
+
 def published_encoders() -> Iterator[tuple[str, Encoder, Parameters]]:
     """Each catalogue entry's name and encoder, whose weights only stand for their shapes."""
     for name, (family, published) in CATALOGUE.items():
-        parameters = Parameters(family.dialects[0].encoder, None)
+        parameters = Parameters(_OwnNames({}), None)
         yield name, family.encoder(published.config, parameters), parameters
 
 

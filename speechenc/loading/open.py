@@ -12,7 +12,7 @@ from speechenc.loading.naming import RandomWeights, parse_name
 from speechenc.loading.random_decoder import open_random_decoder
 from speechenc.loading.sources import DEFAULT_TYPE, open_gguf, open_stored, stored_key
 from speechenc.models.decoding.transcriber import Transcriber
-from speechenc.models.dialect import Names
+from speechenc.models.dialect import Dialect, Names
 from speechenc.models.family import Decoder
 from speechenc.models.layers.language_model_lora import adapted_tensors, is_adapter_of
 from speechenc.models.parameters import Parameters

@@ -71,7 +71,7 @@ class _Catalogues(Mapping[str, tuple[Family, Published]]):
         return sum(1 for _ in self)
 
 
-CATALOGUE = ChainMap({}, _Catalogues())  # type: ignore[arg-type]
+CATALOGUE = ChainMap[str, tuple[Family, Published]]({}, _Catalogues())  # type: ignore[arg-type]
 """Every family's published models by name, beneath any that are added to it."""
 
 

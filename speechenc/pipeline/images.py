@@ -10,7 +10,6 @@ from speechenc.arrays import Bytes
 from speechenc.audio.blocks import Audio
 from speechenc.errors import AudioError, UsageError
 from speechenc.extras import require_extra
-from speechenc.loading.description import published_encoders
 from speechenc.models.family import ImageEncoder
 from speechenc.options import AudioOptions, field_names
 from speechenc.pipeline.frames import FramePipeline
@@ -55,6 +54,8 @@ def image_patches(
     """One piece, which takes no time."""
     tower, layer = frames.encoder.images, selection.layers[0]
     if tower is None:
+        from speechenc.loading.description import published_encoders
+
         able = ", ".join(name for name, encoder, _ in published_encoders() if encoder.images)
         raise AudioError(f"{path}: {frames.name} cannot encode images; models that can: {able}")
     for option in sorted(field_names(AudioOptions) - {"stop", "watch"}):

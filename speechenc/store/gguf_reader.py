@@ -4,10 +4,10 @@ The `gguf` package takes seconds over a vocabulary, and ggml's reader aborts on 
 """
 
 import struct
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ _NUMBERS = {
     12: "d",
 }
 _LENGTH = struct.Struct("<Q")
-_BATCH, _USUAL_BYTES = 4096, 32
+_BATCH, _USUAL_BYTES = 2048, 32
 """Strings are found this many at a time, within this many bytes apiece if they are guessed."""
 
 
@@ -63,24 +63,48 @@ def _guessed_ends(data: memoryview, count: int) -> NDArray[np.int64] | None:
     return ends if lengths.max() < len(raw) and (ends[:-1] == starts[1:]).all() else None
 
 
-class Strings:
-    """An array of strings, decoded on first use."""
+class Strings(Sequence[str]):
+    """An array of strings, of which only those that are asked for are decoded."""
 
     def __init__(self, cursor: Cursor) -> None:
         count, first = cursor.count("Q", "strings in an array", MOST_STRINGS), cursor.position
-        self._bounds = [np.zeros(1, np.int64)]
+        bounds = [np.zeros(1, np.int64)]
         for done in range(0, count, _BATCH):
             rest, batch = cursor.data[cursor.position :], min(_BATCH, count - done)
             ends = _guessed_ends(rest, batch)
             ends = _walked_ends(rest, batch) if ends is None else ends
-            self._bounds.append(ends + (cursor.position - first))
+            bounds.append(ends + (cursor.position - first))
             cursor.take(int(ends[-1]))
-        self._data = cursor.data[first : cursor.position]
+        self._data: bytes | memoryview = cursor.data[first : cursor.position]
+        self._bounds = np.concatenate(bounds)
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        number = range(len(self))[index]
+        return str(
+            self._data[self._bounds[number] + 8 : self._bounds[number + 1]], "utf-8", "replace"
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoded)
+
+    def detached(self) -> Self:
+        """These strings, copied out of the file, which may be written to while they are in use."""
+        self._data = bytes(self._data)
+        return self
 
     @cached_property
     def _decoded(self) -> list[str]:
-        data, bounds = bytes(self._data), pairwise(np.concatenate(self._bounds).tolist())
-        return [data[start + 8 : stop].decode("utf-8", "replace") for start, stop in bounds]
+        # Blanked, the lengths are separators, unless a string holds a zero byte too.
+        raw = np.frombuffer(self._data, np.uint8).copy()
+        raw[self._bounds[:-1, None] + np.arange(8)] = 0
+        if len(raw) - np.count_nonzero(raw) != 8 * len(self):
+            return [self[number] for number in range(len(self))]
+        return raw.tobytes().decode("utf-8", "replace").split("\0" * 8)[1:]
 
     def tolist(self) -> list[str]:
         return self._decoded

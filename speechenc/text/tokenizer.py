@@ -2,10 +2,11 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from speechenc.store.gguf_reader import Strings
 from speechenc.store.model_file import ModelFile, setting
 from speechenc.store.ranked_tokens import spelled
 from speechenc.store.tokenizer_rules import PRE_TOKENIZERS, PreTokenizer, is_special
@@ -102,7 +103,9 @@ class Tokenizer:
             return bytes.fromhex(byte[1])
         return token.replace("\u2581", " ").encode()
 
-    def _list(self, key: str, kind: type) -> list[Any]:
+    def _list(self, key: str, kind: type) -> Sequence[Any]:
+        if kind is str and isinstance(strings := self._file.metadata.get(key), Strings):
+            return strings.detached()
         values = setting(self._file, key) if key in self._file.metadata else []
         if not isinstance(values, list) or not all(isinstance(each, kind) for each in values[:1]):
             raise self._file.error(f"{key} is not a list of {kind.__name__}; convert it again")
