@@ -90,6 +90,11 @@ def test_convert_writes_what_transcribe_cpps_own_converter_does(source, tmp_path
         np.testing.assert_array_equal(ours[1][key][0], values, key, strict=True)
 
 
+def test_the_transducer_keeps_8_bits_in_a_file_of_4(checkpoint, tmp_path):
+    _, tensors = read_gguf(speechenc.convert(checkpoint("parakeet"), tmp_path / "m.gguf", "q4_0"))
+    assert tensors["pred.lstm.0.Wx"][1] == tensors["joint.out.weight"][1] == Type.Q8_0
+
+
 def test_a_checkpoint_of_the_encoder_alone(checkpoint, tmp_path):
     from safetensors.numpy import load_file, save_file
 

@@ -105,6 +105,8 @@ class Decoder:
     transcriber: type[Transcriber]
     is_in: Callable[[ModelFile], bool] = lambda _: True
     """Whether a file has it, for a family whose encoder also comes alone."""
+    takes_4_bits: bool = True
+    """False for one so small that they would cost accuracy and save nothing."""
 
     def build(self, names: Names, file: ModelFile) -> tuple[Any, Any, Parameters]:
         """The config in a file, the network, and the weights that this needs."""

@@ -67,7 +67,7 @@ FAMILY = Family(
             for size, config in _FIRST.items()
         },
     },
-    decoder=Decoder(TransducerConfig, Transducer, ParakeetTranscriber),
+    decoder=Decoder(TransducerConfig, Transducer, ParakeetTranscriber, takes_4_bits=False),
     extras=_extras,
     refusal=refusal,
 )
