@@ -62,6 +62,10 @@ class Chunk:
         place = f"from {self.start:.1f} to {self.start + self.seconds:.1f} s"
         _log.warning("%s: %s", self.name, message.format(place))
 
+    def warn_of(self, doubt: str | None) -> None:
+        if doubt:
+            self.warn(f"the text {{}} may be nonsense: {doubt}")
+
 
 @dataclass(frozen=True)
 class ChunkResult:
@@ -129,11 +133,11 @@ class ChunkTranscriber:
         segments = tuple(_placed(each, chunk, options.words) for each in found.segments)
         account, whole = Account(chunk.loudness, clip.phrases, found), (0.0, chunk.seconds)
         unread, misheard = account.unread(options.translate), account.misheard()
-        DEBUG(chunk, clip, found, unread, misheard)
         if found.is_reliable and not account.is_mixed():
             if edges := {time for span in misheard for time in span} - {*whole}:
                 return read(list(pairwise(sorted({*whole, *edges}))))
             if unread and (segments or unread != [whole]):
+                chunk.warn_of(found.doubt)
                 return tuple(sorted(segments + read(unread), key=lambda each: each.start))
         if _wants_halves(chunk, found, account, bool(unread)):
             middle = halves(chunk.loudness.samples) / SAMPLE_RATE
@@ -142,6 +146,8 @@ class ChunkTranscriber:
             chunk.warn("the decoder loops {}; that text may be wrong")
         elif not segments and account.sounds_like_speech():
             chunk.warn("what sounds like speech {} could not be read")
+        elif segments:
+            chunk.warn_of(found.doubt)
         return segments
 
 
@@ -159,6 +165,3 @@ def _placed(segment: Segment, chunk: Chunk, keeps_words: bool) -> Segment:
     if words := tuple(replace(word, start=onset(word.start, word.end)) for word in segment.words):
         segment = replace(segment, start=words[0].start, words=words if keeps_words else ())
     return segment.later_by(chunk.start)
-
-
-DEBUG = lambda *_: None
