@@ -33,3 +33,6 @@ def restore_records(monkeypatch):
                 os.utime(path, ns=(time, time))
     # A later converter may write the same weights in other bytes.
     monkeypatch.setattr("speechenc.corpus.task_spec.content_digest", lambda p: digests[p.name])
+    monkeypatch.setattr(
+        "speechenc.corpus.worker_pool.content_digest", lambda f: digests[f.path.name]
+    )

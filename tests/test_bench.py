@@ -212,5 +212,6 @@ def test_a_random_decoder_can_transcribe(name, monkeypatch, empty_cache):
     with speechenc.load(shallow_model(name, monkeypatch)) as model:
         assert "transcribe" in speechenc.describe(model.name).commands
         assert not list(empty_cache.glob("models/*decoder*"))
-        assert model.transcribe(SAMPLE, duration=1).duration == 1
+        language = "en" if name.startswith("seamless") else None
+        assert model.transcribe(SAMPLE, duration=1, language=language).duration == 1
         assert list(empty_cache.glob("models/*decoder*"))

@@ -45,7 +45,8 @@ def _type_for(
     if parameter.role is Role.KERNEL:
         return storage_type(family.kernel_type)
     # Four bits in an encoder are known to break transcripts.
-    wanted = Q8_0 if kind.is_quantised and not is_decoder else kind
+    takes_4_bits = is_decoder and family.decoder and family.decoder.takes_4_bits
+    wanted = Q8_0 if kind.is_quantised and not takes_4_bits else kind
     fallbacks = (storage_type("q4_0"), F16) if wanted != Q8_0 else (F16,)
     return next(each for each in (wanted, *fallbacks) if each.holds(parameter.stored.shape))
 
