@@ -59,7 +59,7 @@ def test_a_decoder_warns_only_of_no_text(
     assert result.text == text
     assert "".join(word.word for word in result.words) == text.replace(" ", "")
     warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
-    assert ["no words" in message for message in warnings] == [True] * (not text)
+    assert ["no words" in message for message in warnings] == [False, True] * (not text)
 
 
 def test_a_model_with_only_a_ctc_head_says_that_it_uses_it(cli, small_gguf):
