@@ -158,6 +158,15 @@ def test_each_language_is_read_by_itself():
     ]
 
 
+@pytest.mark.parametrize("note", ["[♪ OUTRO MUSIC PLAYING [♪", "[applause]"])
+def test_a_note_on_a_sound_is_not_text(note):
+    def subtitling(clip, _):
+        noted = Segment(2.5, 3, note, (Word(note, 2.5, 3, 0.9),))
+        return ChunkTranscript((*segments_of(syllables(clip)), noted))
+
+    assert_each_once(heard(subtitling, talk(2, 1)), 2)
+
+
 @pytest.mark.parametrize(("opening", "is_kept"), [(-0.1, True), (-2.5, False)])
 def test_a_prompt_is_no_evidence_of_speech(opening, is_kept):
     def reciting(clip, options):
@@ -178,6 +187,7 @@ def test_a_prompt_is_no_evidence_of_speech(opening, is_kept):
         ("a language that it knows badly", 0.4, -2.5, [-1.2] * 30, 8, True),
         ("two languages, clearly spoken", 0.03, -0.3, [-0.2] * 60, 25, True),
         ("I'm going to go to the beach", 0.3, -3.2, [-1.7] * 12, 6, False),
+        ("To the bath. To the bath. To the bath.", None, -2.3, [-0.3] * 12, 4, False),
         ("a few fluent words in long music", 0.4, -2.7, [-0.4] * 12, 20, False),
     ],
 )
@@ -185,8 +195,9 @@ def test_what_counts_as_speech(text, speech, opening, rest, seconds, expected):
     transcript = ChunkTranscript(
         (Segment(0, seconds, text),), True, [opening, *rest], voice=speech and Voice(speech, 1)
     )
-    assert is_speech(transcript, seconds, -1.5) == expected
-    assert is_speech(transcript, seconds, least_score=None)
+    loudness = Loudness(talk(seconds))
+    assert is_speech(transcript, loudness, -1.5) == expected
+    assert is_speech(transcript, loudness, least_score=None)
 
 
 @given(st.lists(st.sampled_from([0.001, 0.02, 0.1, 0.6, 1.5, 9]), min_size=1, max_size=5))
@@ -212,9 +223,13 @@ def test_a_faint_recording_is_raised_and_a_pause_is_not():
     assert abs(20 * math.log10(gains[0])) < 12
 
 
-def test_no_word_starts_in_a_pause():
+@pytest.mark.parametrize(("start", "end"), [(0, 2.2), (1.6, 1.9)])
+def test_no_word_starts_in_a_pause(start, end):
     def early(clip, _):
         first, *others = syllables(clip)
-        return written([Word(first.word, 0, first.end, 0.9), *others])
+        return written([Word(first.word, start, end, 0.9), *others])
 
-    assert heard(early, talk(0, 2, 2))[0].start == pytest.approx(START + 2, abs=0.06)
+    words = heard(early, talk(0, 2, 2))[0].words
+    times = [time for word in words for time in (word.start, word.end)]
+    assert times[0] == pytest.approx(START + 2, abs=0.06)
+    assert times == sorted(times)

@@ -77,16 +77,22 @@ class Loudness:
     def has_syllables(self, start: float, end: float) -> bool:
         """Whether it rises and falls as speech does. So do some instruments, and animals."""
         is_syllable = (self._is_loud & (self._swing > _SYLLABLE_SWING))[_frames(start, end)]
-        return STEP * int(is_syllable.sum()) >= max(0.4, 0.3 * (end - start))
+        return STEP * int(is_syllable.sum()) >= max(0.25, 0.3 * (end - start))
 
-    def onset(self, start: float, end: float) -> float:
-        """Where a word in this span begins: after any pause, but not after a stop consonant."""
+    def onset(self, start: float, end: float, reach: float = 0) -> float:
+        """Where a word in this span begins: after any pause, but not after a stop consonant.
+
+        If all of the span is a pause, that may be up to `reach` seconds past its end.
+        """
+        if not self._is_loud[_frames(start, end - STEP)].any():
+            end += reach
         first = begins = round(start / STEP)
-        for a, b in runs(~self._is_loud[first : round(end / STEP)]):
+        is_quiet = ~self._is_loud[_frames(start, end)]
+        for a, b in runs(is_quiet):
             is_pause = b - a >= (5 if first + a <= begins + 7 else 10)
-            if is_pause and (first + b + 1) * STEP < end:
+            if is_pause and b + 1 < len(is_quiet):
                 begins = first + b
-        return max(start, begins * STEP) if begins > first else start
+        return begins * STEP if begins > first else start
 
     def _quietest(self, start: int, stop: int) -> int:
         """The quietest frame of a range or, of several about as quiet, the most central."""

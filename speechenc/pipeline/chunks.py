@@ -15,20 +15,20 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.pauses import halves, holds_speech
-from speechenc.audio.phrases import Loudness, Span
+from speechenc.audio.phrases import STEP, Loudness, Span
 from speechenc.engines.tensor import ShapeError
 from speechenc.models.decoding.search import NotFiniteError
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, Recording, Transcriber
 from speechenc.options import DecodeOptions
 from speechenc.pipeline.frames import FramePipeline
-from speechenc.pipeline.verdict import Account, is_speech, is_sure
-from speechenc.results import Segment
+from speechenc.pipeline.verdict import Account, is_speech, is_sure, spoken
+from speechenc.results import Segment, Word
 from speechenc.store.model_file import as_model_error
 
 MOST_STREAMS = 8
 """Decoded at once. Eight cost far less than eight times one, since a step waits on its weights."""
 
-_SHORTEST_HALVED = 2.0
+_SHORTEST_HALVED, _EARLIEST_WORD = 2.0, 0.3
 _LONGEST_WORDLESS = 8.0
 """Seconds of sound that may give no words. In more, a decoder may overlook a few."""
 
@@ -86,10 +86,10 @@ class ChunkTranscriber:
     def transcribe(self, chunks: Sequence[Chunk], options: DecodeOptions) -> list[ChunkResult]:
         """A result for each chunk. None depends on the others, but for its recording's language."""
         with self._frames.stopwatch.stage("audio"):
-            spoken = [number for number, chunk in enumerate(chunks) if holds_speech(chunk.samples)]
+            audible = [number for number, chunk in enumerate(chunks) if holds_speech(chunk.samples)]
         results, size = [_SILENCE] * len(chunks), max(1, MOST_STREAMS // options.beam)
-        for first in range(0, len(spoken), size):
-            numbers = spoken[first : first + size]
+        for first in range(0, len(audible), size):
+            numbers = audible[first : first + size]
             clips = [self._encode(chunks[number]) for number in numbers]
             for n, clip, found in zip(numbers, clips, self._decode(clips, options), strict=True):
                 segments = self._settled(chunks[n], clip, found, options)
@@ -112,12 +112,14 @@ class ChunkTranscriber:
         except NotFiniteError as error:
             raise file.error("its decoder gives NaN; the weights are damaged") from error
 
-    def _is_speech(self, clip: Clip, found: ChunkTranscript, options: DecodeOptions) -> bool:
+    def _is_speech(
+        self, chunk: Chunk, clip: Clip, found: ChunkTranscript, options: DecodeOptions
+    ) -> bool:
         least_score = self._transcriber.least_score
         if options.prompt and least_score and not is_sure(found):  # It would recite its prompt.
             alone = replace(clip, recording=Recording(found.language))
             [found] = self._decode([alone], replace(options, prompt=None))
-        return is_speech(found, clip.seconds, least_score)
+        return is_speech(found, chunk.loudness, least_score)
 
     def _settled(
         self, chunk: Chunk, clip: Clip, found: ChunkTranscript, options: DecodeOptions
@@ -128,7 +130,8 @@ class ChunkTranscriber:
             results = self.transcribe([chunk.part(each, found.language) for each in spans], options)
             return tuple(segment for result in results for segment in result.segments)
 
-        if not self._is_speech(clip, found, options):
+        found = replace(found, segments=spoken(found.segments))
+        if not self._is_speech(chunk, clip, found, options):
             found = replace(found, segments=(), is_reliable=True)
         segments = tuple(_placed(each, chunk, options.words) for each in found.segments)
         account, whole = Account(chunk.loudness, clip.phrases, found), (0.0, chunk.seconds)
@@ -161,7 +164,15 @@ def _wants_halves(chunk: Chunk, found: ChunkTranscript, account: Account, is_unr
 
 def _placed(segment: Segment, chunk: Chunk, keeps_words: bool) -> Segment:
     """The segment in the time of the recording, with no word starting in a pause."""
-    onset = chunk.loudness.onset
-    if words := tuple(replace(word, start=onset(word.start, word.end)) for word in segment.words):
-        segment = replace(segment, start=words[0].start, words=words if keeps_words else ())
+    words: list[Word] = []
+    for word, following in zip(segment.words, (*segment.words[1:], segment), strict=False):
+        # A transducer may write a first word before any of it has been spoken.
+        reach = 0 if words else min(following.end - word.end, _EARLIEST_WORD)
+        start = chunk.loudness.onset(word.start, word.end, reach)
+        start = max(start, words[-1].end if words else 0)
+        end = word.end if word.end >= start else min(start + STEP, chunk.seconds)
+        words.append(replace(word, start=start, end=end))
+    if words:
+        kept = tuple(words) if keeps_words else ()
+        segment = replace(segment, start=words[0].start, end=words[-1].end, words=kept)
     return segment.later_by(chunk.start)

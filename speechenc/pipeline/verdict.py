@@ -5,11 +5,13 @@ speech and of other sounds.
 """
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 
 from speechenc.audio.phrases import Loudness, Phrase, Span
 from speechenc.models.decoding.transcriber import SURE, ChunkTranscript, Voice
+from speechenc.results import Segment
 
 _CERTAIN, _PROBABLE, _LIKELY, _POSSIBLE = 0.85, 0.6, 0.5, 0.3
 """Degrees of `Voice.speech`, beside `SURE`."""
@@ -19,9 +21,12 @@ _LEAST_OPENING = 0.2
 """A decoder that hears no words is unsure of its first token, however fluent the rest."""
 _SILENCE_LABEL = "you"
 """What Whisper, and models that learnt from it, write with confidence for no sound at all."""
+_SOUND_NOTE = re.compile(r"\[[^]]*\]?")
 _PHRASE_TOKENS, _SENTENCE_TOKENS = 4, 12
 _TOKENS_PER_SECOND = 1.2
 """Invented text is mostly sparser."""
+_MOST_REPETITION = 2.5
+"""Words, for each different one."""
 _BYTES_PER_SECOND = 16
 """Of text, in loud audio. Nine utterances in ten have more."""
 _OTHER_LANGUAGE = 0.2
@@ -36,14 +41,16 @@ def is_sure(transcript: ChunkTranscript) -> bool:
     return (transcript.voice or _UNKNOWN).speech >= _CERTAIN
 
 
-def is_speech(transcript: ChunkTranscript, seconds: float, least_score: float | None) -> bool:
+def is_speech(transcript: ChunkTranscript, loudness: Loudness, least_score: float | None) -> bool:
     """Whether the text was heard, and not invented."""
     text, scores = transcript.text, transcript.log_probabilities
-    if least_score is None or not scores:
+    if least_score is None or not (text and scores):
         return bool(text)
     if not any(map(str.isalnum, text)) or text.lower() == _SILENCE_LABEL:
         return False
-    speech = (transcript.voice or _UNKNOWN).speech
+    seconds, speech = loudness.seconds, (transcript.voice or _UNKNOWN).speech
+    if not (transcript.voice or loudness.has_syllables(0, seconds)):
+        speech = _POSSIBLE
     if is_sure(transcript) or speech * math.exp(scores[0]) >= _LEAST_OPENING:
         return True
     if len(scores) < max(_PHRASE_TOKENS, _TOKENS_PER_SECOND * seconds):
@@ -52,8 +59,14 @@ def is_speech(transcript: ChunkTranscript, seconds: float, least_score: float | 
         return True
     # A language that it knows badly scores low, and two languages leave it unsure of either.
     least = least_score if speech >= _POSSIBLE else least_score / 3
-    is_sentence = transcript.is_reliable and len(scores) >= _SENTENCE_TOKENS
-    return is_sentence and statistics.fmean(scores) > least
+    words = text.lower().split()
+    is_varied = transcript.is_reliable and _MOST_REPETITION * len(set(words)) > len(words)
+    return is_varied and len(scores) >= _SENTENCE_TOKENS and statistics.fmean(scores) > least
+
+
+def spoken(segments: Iterable[Segment]) -> tuple[Segment, ...]:
+    """Those that are not a subtitler's note on a sound, which decoders have learnt to write too."""
+    return tuple(each for each in segments if not _SOUND_NOTE.fullmatch(each.text))
 
 
 def _runs(phrases: Iterable[Phrase]) -> list[Span]:

@@ -52,7 +52,10 @@ def logged(monkeypatch):
 def assert_matches_fixture(model, family, logged):
     """The first logits also show that the prompt is the one that transformers was given."""
     expected = np.load(FIXTURES / family / "expected.npz")
-    text = model.transcribe(FIXTURES / "jfk.wav").text
+    # Only one reading: a random decoder's text does not account for the audio.
+    recognizer, samples = model.recognizer, read(FIXTURES / "jfk.wav")
+    clip = Clip(model.frames.layers_of(samples, ("output",))[0], len(samples) / 16000, Recording())
+    text = recognizer.transcriber.transcribe([clip], DecodeOptions())[0].text
     logits = np.concatenate(logged)
     assert relative_error(logits, expected["step_logits"]) < 1e-4
     assert logits.argmax(1).tolist() == expected["greedy_ids"].tolist()

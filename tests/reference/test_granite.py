@@ -239,7 +239,7 @@ def test_crispasrs_decoder_is_transcribe_cpps():
             names.read_config(network.file, decoder.config),
             Parameters(names, network.file),
         )
-        decoder.build(config, parameters)
+        decoder.network(config, parameters)
         return config, {name: each.stored.floats() for name, each in parameters.used.items()}
 
     np.testing.assert_equal(decoder_of(CRISPASR), decoder_of(TRANSCRIBE_CPP))

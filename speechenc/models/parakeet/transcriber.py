@@ -31,6 +31,7 @@ def doubt(transcript: ChunkTranscript) -> str | None:
 
 class ParakeetTranscriber(TransducerTranscriber):
     longest = 40
+    least_score = -1.5
     frame_seconds = SUBSAMPLING * HOP / SAMPLE_RATE
     supported_options = ("language",)
 
