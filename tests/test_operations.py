@@ -77,6 +77,8 @@ def affine(x, matrix):
         ("f16", 416, 348),
         ("bf16", 64, 480),
         ("q8_0", 96, 1056),
+        ("q8_0", 96, 160),
+        ("q8_0", 512, 672),
         ("q4_k", 256, 512),
         ("q4_0", 96, 160),
         ("q4_1", 64, 96),
@@ -93,6 +95,30 @@ def test_feed_forward_with_residual(kernels, kind, inputs, hidden):
         [up, down],
         TOLERANCE[kind],
     )
+
+
+@pytest.mark.parametrize("kernels", TUNED)
+@pytest.mark.parametrize(("width", "is_decoder"), [(256, False), (512, True)])
+def test_small_models_and_decoders_keep_their_values(kernels, width, is_decoder):
+    """An identity picks each weight out. Rotating them would be out by 5e-3 or more."""
+    matrix = replace(matrix_of(40, width, kind="q8_0"), bias=None)
+    with closing(Engine("cpu", 1, kernels)) as engine:
+        engine.prepare([matrix_of(8, 512, kind="q8_0")] if is_decoder else [])
+        engine.prepare([matrix])
+        ((found,),) = engine.run("test", lambda x: [ops.linear(x, matrix)], [np.eye(width)])
+    assert relative_error(found.T, matrix.parts[0].floats()) < 1e-6
+
+
+@pytest.mark.parametrize("kernels", TUNED)
+def test_rotated_rows_depend_on_no_other_row(kernels):
+    up, down = matrix_of(672, 512, kind="q8_0"), matrix_of(32, 672, kind="q8_0")
+    forward = lambda x: ops.linear(ops.gelu(ops.linear(x, up)), down)  # noqa: E731
+    clips = clips_of(512, (131, 1, 50))
+    clips[2][3, 40], clips[2][9, 7] = np.nan, np.inf
+    together = run(kernels, forward, clips, [up, down], threads=3)
+    assert np.flatnonzero(~np.isfinite(together[2]).all(1)).tolist() == [3, 9]
+    for clip, result in zip(clips, together, strict=True):
+        np.testing.assert_array_equal(run(kernels, forward, [clip], [up, down], 1)[0], result)
 
 
 @pytest.mark.parametrize("kernels", TUNED)

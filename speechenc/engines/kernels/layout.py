@@ -18,7 +18,7 @@ from speechenc.engines.kernels.instruction_sets import Arithmetic, InstructionSe
 from speechenc.engines.kernels.values import Value
 
 BLOCK_MULTIPLE = 8
-ROTATED_MULTIPLE = 16
+_ROTATED_MULTIPLE = 16
 MIDDLE_LEVEL = 8
 
 Count = TypeVar("Count", int, Value)
@@ -78,7 +78,7 @@ def layout_for(isa: InstructionSet, precision: Precision, width: int) -> Layout:
     arithmetic = _arithmetic(isa, precision)
     block = arithmetic.longest_block
     if arithmetic.rotates:
-        block = min(range(block, 0, -ROTATED_MULTIPLE), key=lambda size: -width % size)
+        block = min(range(block, 0, -_ROTATED_MULTIPLE), key=lambda size: -width % size)
     elif precision in (Precision.FLOAT, Precision.BITS_16):  # Others keep their file's blocks.
         block = round_up(divide_up(width, divide_up(width, block)), BLOCK_MULTIPLE)
     return _layout(arithmetic, isa.panel, block, width % block != 0)

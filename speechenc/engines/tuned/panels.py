@@ -9,7 +9,7 @@ import numpy as np
 from speechenc.arrays import Bytes
 from speechenc.engines.kernels.compiler import Call, version
 from speechenc.engines.kernels.instruction_sets import InstructionSet, Precision
-from speechenc.engines.kernels.layout import ROTATED_MULTIPLE, Layout, divide_up, layout_for
+from speechenc.engines.kernels.layout import Layout, divide_up, layout_for
 from speechenc.engines.kernels.packing import pack_weights
 from speechenc.engines.tuned.q4_panels import is_q4, q4_panels
 from speechenc.engines.weights import Matrix
@@ -18,6 +18,7 @@ from speechenc.files import cache_folder, cached, digest
 from speechenc.mapping import mapped
 
 _WIDEST_FEATURES = 128  # A convolution this narrow may be reading mel bands.
+_NARROWEST_ROTATED = 512
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ def _plan(isa: InstructionSet, matrix: Matrix, model: Precision, bytes_: Precisi
     """How to pack a matrix. Convolutions, which files keep in floats, follow the model's type."""
     taps, width = matrix.taps, matrix.inputs
     precision = Precision.FLOAT if model is Precision.FLOAT else Precision.BITS_16
-    is_wide = width * matrix.groups > _WIDEST_FEATURES and width % ROTATED_MULTIPLE == 0
-    is_inner_convolution = bool(matrix.kernel) and is_wide
+    is_wide = width * matrix.groups > _WIDEST_FEATURES
+    is_inner_convolution = matrix.kernel and is_wide and not layout_for(isa, bytes_, width).padded
     if matrix.inputs * matrix.groups == 1:
         # Its taps arrive as one row. They are raw samples, whose quiet parts need every bit.
         taps, width, precision = 1, taps, Precision.FLOAT
@@ -87,8 +88,9 @@ def pack(
 ) -> dict[Matrix, Panels]:
     """Repack a network's matrices; without a `key`, in memory."""
     precision = precision_of(matrices)
-    # A decoder's few rows wait for memory, so rounding its weights again would gain nothing.
-    bytes_ = Precision.BITS_8 if is_decoder else Precision.ROTATED_8
+    # Rounding again gains nothing for a decoder's few rows, and costs the smallest models words.
+    is_small = 2 * sum(matrix.inputs < _NARROWEST_ROTATED for matrix in matrices) > len(matrices)
+    bytes_ = Precision.BITS_8 if is_decoder or is_small else Precision.ROTATED_8
     plans = [_plan(isa, matrix, precision, bytes_) for matrix in matrices]
     if key is None:
         return {plan.matrix: plan.panels(plan.packed(isa)) for plan in plans}
