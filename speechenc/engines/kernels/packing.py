@@ -128,8 +128,8 @@ def store_input_blocks(
     together, offsets = min(lanes, _BLOCKS_TOGETHER), range(0, layout.block, lanes)
     held, factors = code.scratch(F32, len(offsets) * lanes, together), code.scratch(F32, lanes)
     partials, trailers = code.scratch(I32, lanes, together), code.scratch(I32, 2, lanes)
-    for number in range(together):
-        partials.row(number).store(code.filled(0, I32))
+    for row in range(together):
+        partials.row(row).store(code.filled(0, I32))
 
     def gathered() -> list[Value]:
         return [partials.row(number).load(lanes) for number in range(together)]
@@ -147,8 +147,8 @@ def store_input_blocks(
         largest = largest.sqrt() if arithmetic.is_bounded else largest
         factors.store(arithmetic.input_limit / (largest + _TINY))
         for number in code.range(0, length):
-            row, factor = held.row(number), factors[number]
-            values = [rounded((row + offset).load(lanes), factor) for offset in offsets]
+            block, factor = held.row(number), factors[number]
+            values = [rounded((block + offset).load(lanes), factor) for offset in offsets]
             store_input_values(layout, block_at(first + number), values)
             if arithmetic.weight_offset or arithmetic.is_4_bit:
                 partials.row(number).store(reduce(Value.__add__, values))
