@@ -131,9 +131,8 @@ class Account:
         return not is_sure(transcript) and self._loudness.seconds > _TWO_SENTENCES
 
     def sounds_like_speech(self) -> bool:
-        if voice := self._transcript.voice:
-            return voice.speech >= SURE
-        return self._loudness.has_syllables(0, self._loudness.seconds)
+        is_voice = (self._transcript.voice or _UNKNOWN).speech >= SURE
+        return is_voice or self._loudness.has_syllables(0, self._loudness.seconds)
 
     def _within(self, start: float, end: float, least: float = 0) -> dict[Phrase, Voice]:
         """The phrases of which more than that share lies in a span."""
