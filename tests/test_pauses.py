@@ -72,6 +72,11 @@ def test_long_silences_are_left_out():
     assert last == (81, 81)
 
 
+def test_soft_speech_beside_loud_sound_is_not_left_out():
+    samples = np.concatenate([talk(4) / 30, noise(10, 0.1), talk(46) + noise(46, 0.1)])
+    assert spans(samples, 50)[0][0] == 0
+
+
 def test_a_live_stream_gives_each_part_soon_after_its_pause():
     samples, read = talk(2, 1, 2, 1, 2), []
 

@@ -138,7 +138,9 @@ def _next_cut(window: Floats, is_full: bool, is_end: bool, eager: bool) -> tuple
     if is_end and not holds_speech(window):
         return len(window), False
     if silences and silences[0][0] == 0 and silences[0][1] > 2 * _MARGIN:
-        return _HOP * (min(silences[0][1], count) - margin), False
+        # Beside something far louder, soft speech can pass for the background.
+        taken = _HOP * (min(silences[0][1], count) - margin)
+        return taken, taken > 2 * _MARGIN * _HOP and holds_speech(window[:taken])
     for start, stop in silences:
         if stop - start >= _LONG_SILENCE:
             return _HOP * (start + margin), True

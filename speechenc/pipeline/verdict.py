@@ -91,7 +91,8 @@ class Account:
     def unread(self, is_translation: bool) -> list[Span]:
         """The stretches that sound like speech, and got no words."""
         if not self._transcript.segments and self._transcript.voices:
-            return _runs(phrase for phrase, voice in self._voices.items() if voice.speech >= SURE)
+            likely = _runs(phrase for phrase, v in self._voices.items() if v.speech >= _LIKELY)
+            return [span for span in likely if self._surest(*span) >= SURE]
         if self._transcript.segments and not self._words:
             return []
         # A translation's words need not follow the order of the speech.
@@ -142,13 +143,15 @@ class Account:
             if min(end, phrase.end) - max(start, phrase.start) > least * (phrase.end - phrase.start)
         }
 
+    def _surest(self, start: float, end: float) -> float:
+        return max((voice.speech for voice in self._within(start, end, 0.5).values()), default=0)
+
     def _has_words(self, start: float, end: float) -> bool:
         return any(start <= (word.start + word.end) / 2 < end for word in self._words)
 
     def _may_be_speech(self, start: float, end: float) -> bool:
         """A long sound is worth a reading of its own. A short one needs a sign of a voice."""
-        loud = self._loudness.loud_seconds(start, end)
-        speech = max((voice.speech for voice in self._within(start, end, 0.5).values()), default=0)
+        loud, speech = self._loudness.loud_seconds(start, end), self._surest(start, end)
         return loud >= _CLAUSE or speech >= SURE or (loud >= _SHORTEST_WORD and speech >= _LIKELY)
 
     def _at_pauses(self, start: float, end: float) -> Span:

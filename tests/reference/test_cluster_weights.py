@@ -11,6 +11,11 @@ from tests.corpora import results, write_corpus
 from tests.test_changed_weights import before, overwrite, write_twins  # noqa: F401
 
 
+def finished():
+    """A worker may still be making drafts after its run has ended."""
+    return {name: data for name, data in results().items() if "/drafts-" not in name}
+
+
 @pytest.mark.parametrize("moment", ["before the loading", "in a pass"])
 def test_nothing_is_kept_of_other_weights(cli, small_gguf, before, moment):  # noqa: F811
     from distributed import LocalCluster
@@ -32,7 +37,7 @@ def test_nothing_is_kept_of_other_weights(cli, small_gguf, before, moment):  # n
             True,
             True,
         )
-        assert results().items() < results("fresh").items()
+        assert finished().items() < results("fresh").items()
         Path("kept.gguf").replace("m.gguf")
         assert cli(*line, "--scheduler", cluster.scheduler_address).status == 0
-    assert results() == results("fresh")
+    assert finished() == results("fresh")

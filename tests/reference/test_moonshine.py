@@ -31,7 +31,7 @@ def test_both_dialects_hold_the_same_decoder():
         file = read_model(data_folder() / "fixtures/moonshine" / name)
         config = dialect.decoder.read_config(file, FAMILY.decoder.config)
         parameters = Parameters(dialect.decoder, file)
-        FAMILY.decoder.build(config, parameters)
+        FAMILY.decoder.network(config, parameters)
         return config, {name: each.stored.data.tobytes() for name, each in parameters.used.items()}
 
     expected = decoder(TRANSCRIBE_CPP, "transcribe-cpp-F32.gguf")
