@@ -65,7 +65,7 @@ def _arrays(arguments):
 def run(isa, kernel, arguments):
     """Like `compiler.Call(isa, kernel, arguments)()`, for contiguous arrays."""
     words, memory, places = [0] * compiler._HEADER_WORDS, bytearray(_WORDS_SIZE), {}
-    signature = (tuple(arguments), compiler._encode(arguments.values(), words, []))
+    signature = (tuple(arguments), compiler.encode_arguments(arguments.values(), words, []))
     for array in _arrays(arguments.values()):
         places[array.ctypes.data] = _MEMORY + len(memory)
         memory += array.tobytes()

@@ -40,6 +40,8 @@ def ctc(**values: Any) -> int:
 def transcribe(**values: Any) -> int:
     """Write text or subtitles with a model's decoder.
 
+    For 25 European languages, -m parakeet-tdt-0.6b-v3:q8_0 makes far fewer errors than the default.
+
     speechenc transcribe talk.mp3
     speechenc transcribe videos/ -f srt -o subtitles/
     """

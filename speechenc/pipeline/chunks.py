@@ -165,9 +165,10 @@ def _wants_halves(chunk: Chunk, found: ChunkTranscript, account: Account, is_unr
 def _placed(segment: Segment, chunk: Chunk, keeps_words: bool) -> Segment:
     """The segment in the time of the recording, with no word starting in a pause."""
     words: list[Word] = []
-    for word, following in zip(segment.words, (*segment.words[1:], segment), strict=False):
-        # A transducer may write a first word before any of it has been spoken.
-        reach = 0 if words else min(following.end - word.end, _EARLIEST_WORD)
+    for word in segment.words:
+        # A transducer may write a first word before any of it has been spoken, but not two.
+        is_first = not words and len(segment.words) > 1
+        reach = min(segment.words[1].end - word.end, _EARLIEST_WORD) if is_first else 0
         start = chunk.loudness.onset(word.start, word.end, reach)
         start = max(start, words[-1].end if words else 0)
         end = word.end if word.end >= start else min(start + STEP, chunk.seconds)

@@ -43,7 +43,7 @@ class Rows:
     offset: int = 0
 
 
-def _encode(
+def encode_arguments(
     arguments: Iterable[Any], words: list[int], sources: list[Node]
 ) -> tuple[Hashable, ...]:
     """Append the arguments' words and nodes, and return their compile-time signature.
@@ -68,7 +68,7 @@ def _encode(
         elif kind is float:
             words += struct.unpack("q", struct.pack("d", argument))
         elif isinstance(argument, tuple):
-            kind = (kind, *_encode(argument, words, sources))
+            kind = (kind, *encode_arguments(argument, words, sources))
         else:
             kind = argument
         kinds.append(kind)
@@ -83,10 +83,10 @@ class Call:
         self.sources: list[Node] = []
         self._arguments = arguments  # The words point into its arrays.
         words = [0] * _HEADER_WORDS
-        kinds = _encode(arguments.values(), words, self.sources)
+        kinds = encode_arguments(arguments.values(), words, self.sources)
         self.function = _compiled(isa, kernel, (tuple(arguments), kinds))
-        self._words = array("q", words)
-        self.userdata = self._words.buffer_info()[0]
+        self.words = array("q", words)
+        self.userdata = self.words.buffer_info()[0]
 
     def __call__(self) -> None:
         """Run on this thread, outside any graph. Only arrays may be arguments then."""
@@ -94,7 +94,7 @@ class Call:
 
 
 def _decode(signature: Any, words: Iterator[Pointer], output: Pointer) -> object:
-    """The inverse of `_encode`, in the kernel's code."""
+    """The inverse of `encode_arguments`, in the kernel's code."""
     if signature is int:
         return next(words).load()
     if signature is float:

@@ -16,7 +16,7 @@ import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.engines.graph import Arena, Graph
-from speechenc.engines.kernels.compiler import Call, Kernel, Rows, _encode
+from speechenc.engines.kernels.compiler import Call, Kernel, Rows, encode_arguments
 from speechenc.engines.kernels.instruction_sets import InstructionSet
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.tensor import Tensor
@@ -86,8 +86,8 @@ class Plan:
         self._calls.append(call := Call(self._isa, kernel, examples))
         words: list[int] = []
         for variable, *run in reversed(runs[1:]):  # A call's words end with its arguments'.
-            _encode(run, words, [])
-            self._readers[variable].append((call._words, len(call._words) - len(words)))
+            encode_arguments(run, words, [])
+            self._readers[variable].append((call.words, len(call.words) - len(words)))
         sources = (_NODE_TYPE * len(call.sources))(*call.sources)
         node = self._arena.make(
             ggml.ggml_custom_4d,
@@ -122,7 +122,7 @@ class Plan:
         """Its value, but no array that a call would keep alive. Notes what is compiled in of it."""
         value = self._trace.values[variable]
         if variable not in self._compiled_in:
-            self._compiled_in[variable] = _encode([value], [], [])
+            self._compiled_in[variable] = encode_arguments([value], [], [])
         return np.empty(0, value.dtype) if type(value) is np.ndarray else value
 
     def _with_shape(self, node: Node, rows: int, stride: int) -> Node:
@@ -158,7 +158,7 @@ class Plan:
     def _write_arguments(self, values: Values) -> bool:
         for variable, readers in self._readers.items():
             words: list[int] = []
-            if _encode([values[variable]], words, []) != self._compiled_in[variable]:
+            if encode_arguments([values[variable]], words, []) != self._compiled_in[variable]:
                 return False
             for offset, word in enumerate(words):
                 for target, place in readers:
