@@ -9,7 +9,7 @@ def main() -> None:
         check_system()
     except DeviceError as error:
         sys.exit(f"error: {error}")
-    gc.set_threshold(100_000)  # Imports and graphs make many objects, and hardly any cycles.
+    gc.set_threshold(500_000)  # Imports and graphs make many objects, and hardly any cycles.
     try:
         from speechenc.cli.process import ended_by_signals, open_standard_streams
 

@@ -6,6 +6,7 @@ layouts, a `range`) is compiled in.
 """
 
 import ctypes
+import hashlib
 import struct
 import threading
 from array import array
@@ -159,7 +160,8 @@ def _object_code(isa: InstructionSet, source: str) -> bytes:
 @cache
 def version() -> str:
     """A digest of what shapes machine code and panels: all of `engines`, and its libraries."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = [hashlib.sha256(path.read_bytes()).digest() for path in paths]
     libraries = [library.__version__ for library in (llvmlite, ggml, np)]  # NumPy fits `exp2`.
     return digest(binding.get_process_triple(), libraries, sources)
 

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from numpy import exp2 as exact_exp2
-from numpy import polynomial
+import numpy as np
 
 from speechenc.engines.kernels.values import F32, I32, Value
 from speechenc.engines.tensor import Activation
@@ -32,7 +31,8 @@ def exp2(x: Value, degree: int = 5) -> Value:
     """
     x = x.max(-60.0)
     rounded = x + ROUNDER
-    fit = polynomial.Chebyshev.interpolate(exact_exp2, degree, (-0.5, 0.5))
+    polynomial = np.polynomial  # NumPy imports it here, so only when a kernel is compiled.
+    fit = polynomial.Chebyshev.interpolate(np.exp2, degree, (-0.5, 0.5))
     fraction = _horner(x - (rounded - ROUNDER), list(fit.convert(kind=polynomial.Polynomial).coef))
     return (fraction.bitcast(I32) + (rounded.bitcast(I32) << 23)).bitcast(F32)
 
