@@ -72,7 +72,7 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks.programmes", description=__doc__)
     add = parser.add_argument
     add("model")
-    add("--seeds", nargs="+", type=int, default=[11, 12, 13], help="thresholds come from 1 to 4")
+    add("--seeds", nargs="+", type=int, default=[11, 12, 13], help="thresholds come from 1 to 3")
     add("--vad", help="a detector, for a row with `transcribe --vad`")
     add("--only", nargs="+", help="the rows to make")
     add("--threads", type=int, default=2)

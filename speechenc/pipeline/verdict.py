@@ -1,6 +1,6 @@
 """The one place that decides what was heard: whether a text is speech, and what it leaves in doubt.
 
-The thresholds come from `benchmarks/programmes.py` with seeds 1 to 4, and from short excerpts of
+The thresholds come from `benchmarks/programmes.py` with seeds 1 to 3, and from short excerpts of
 speech and of other sounds.
 """
 
