@@ -38,6 +38,13 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def believed(monkeypatch):
+    """Keep the text of a random transducer, which scores as invented text does."""
+    target = "speechenc.models.parakeet.transcriber.ParakeetTranscriber.least_score"
+    monkeypatch.setattr(target, None)
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """The folder of a small random checkpoint, by its name in `tests/stored`."""

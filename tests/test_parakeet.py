@@ -195,7 +195,7 @@ def test_a_language_is_checked_against_the_models_own_and_labels_the_text(source
 
 
 @pytest.mark.parametrize(("gain", "is_unsure"), [(0.1, True), (100, False)])
-def test_words_of_low_probability_get_a_warning(source, cli, gain, is_unsure):
+def test_words_of_low_probability_get_a_warning(source, cli, believed, gain, is_unsure):
     """Scaling the logits changes their probabilities, and no token."""
     metadata, tensors = parakeet_files.transcribe_cpp(source("parakeet"))
     tensors["joint.out.bias"][4] += 6  # A whole word.

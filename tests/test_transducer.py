@@ -112,7 +112,7 @@ def test_a_clips_path_does_not_depend_on_its_batch(lively, name):
     assert sum(map(len, alone)) > 30
 
 
-def test_a_corpus_run_gives_each_file_its_own_result(lively, cli):
+def test_a_corpus_run_gives_each_file_its_own_result(lively, cli, believed):
     speech, rate = soundfile.read(SAMPLE)
     names, options = [f"{n}.wav" for n in range(4)], ("-m", lively("parakeet"), "-f", "jsonl")
     for number, name in enumerate(names):
