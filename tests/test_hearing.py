@@ -158,7 +158,7 @@ def test_each_language_is_read_by_itself():
     ]
 
 
-@pytest.mark.parametrize("note", ["[♪ OUTRO MUSIC PLAYING [♪", "[applause]"])
+@pytest.mark.parametrize("note", ["[♪ OUTRO MUSIC PLAYING [♪", "[applause]", "♪ Tell me ♪"])
 def test_a_note_on_a_sound_is_not_text(note):
     def subtitling(clip, _):
         noted = Segment(2.5, 3, note, (Word(note, 2.5, 3, 0.9),))

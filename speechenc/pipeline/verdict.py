@@ -21,7 +21,7 @@ _LEAST_OPENING = 0.2
 """A decoder that hears no words is unsure of its first token, however fluent the rest."""
 _SILENCE_LABEL = "you"
 """What Whisper, and models that learnt from it, write with confidence for no sound at all."""
-_SOUND_NOTE = re.compile(r"\[[^]]*\]?")
+_SOUND_NOTE = re.compile(r"\[[^]]*\]?|♪.*♪")
 _PHRASE_TOKENS, _SENTENCE_TOKENS = 4, 12
 _TOKENS_PER_SECOND = 1.2
 """Invented text is mostly sparser."""
