@@ -55,6 +55,11 @@ def smoothed(values: Floats, frames: int) -> Floats:
     return mean
 
 
+def quietest_frame(decibels: Floats) -> int:
+    """The quietest frame or, of several about as quiet, the most central."""
+    return int((decibels + 3 * np.linspace(-1, 1, len(decibels)) ** 2).argmin())
+
+
 def runs(flags: NDArray[np.bool_]) -> list[list[int]]:
     """The start and stop of each run of true values."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
@@ -94,9 +99,7 @@ class _Sound:
         return [run for run in runs(is_quiet) if run[1] - run[0] >= shortest]
 
     def quietest(self, start: int, stop: int) -> int:
-        """The quietest frame of a range or, of several about as quiet, the most central."""
-        level = smoothed(self.level, 11)[start:stop]
-        return start + int((level + 3 * np.linspace(-1, 1, len(level)) ** 2).argmin())
+        return start + quietest_frame(smoothed(self.level, 11)[start:stop])
 
     def best_pause(self, start: int, stop: int, ideal: int) -> int | None:
         """A frame in the longest pause between these two, with a leaning towards `ideal`."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.pauses import runs, smoothed
+from speechenc.audio.pauses import quietest_frame, runs, smoothed
 
 _HOP = 320
 STEP = _HOP / SAMPLE_RATE
@@ -95,10 +95,8 @@ class Loudness:
         return begins * STEP if begins > first else start
 
     def _quietest(self, start: int, stop: int) -> int:
-        """The quietest frame of a range or, of several about as quiet, the most central."""
         level = smoothed(self._level[max(0, start - 2) : stop + 2], 5)[min(2, start) :]
-        leaning = 3 * np.linspace(-1, 1, stop - start) ** 2
-        return start + int((level[: stop - start] + leaning).argmin())
+        return start + quietest_frame(level[: stop - start])
 
     def _cuts(self, start: int, stop: int) -> list[int]:
         """Quiet points that leave no piece of a range longer than a phrase."""
