@@ -6,8 +6,12 @@ It prints a table per case, and adds every round's times to `records.jsonl` in t
 import argparse
 import compileall
 import json
+import math
 import os
 import shutil
+import sys
+import time
+from contextlib import closing
 from pathlib import Path
 
 import speechenc
@@ -36,25 +40,38 @@ def _options():
     add("--threads", nargs="+", type=int, default=[2, 1], help="the first is the usual count")
     add("--budget", type=float, default=4, help="seconds after which a case starts no new round")
     add("--rounds", type=int, default=3, help="the least for the usual length and threads")
+    add("--minutes", type=float, default=math.inf, help="after which no new case starts")
+    add("--recording", type=float, default=600, help="seconds of the long recording; 0 for none")
+    add("--files", type=int, default=100, help="how many make a corpus; 0 for none")
+    add("--keep", action="store_true", help="keep repacked weights, so the next run starts sooner")
     add("--only", default="", help="a pattern that contenders must match")
     add("--folder", type=Path, default=Path("build/benchmarks"))
     return parser.parse_args()
 
 
-def main():
-    options = _options()
-    compileall.compile_dir(speechenc.__path__[0], quiet=1)  # As installing it does.
-    os.environ["SPEECHENC_CACHE"] = str(cache := options.folder / "cache")
+def _records(options, cache):
     for name in options.models:
-        setup = prepare(name, options.folder / name, options.threads[0])
+        setup = prepare(name, options.folder / name, options.threads[0], options.only)
         for suite in options.suites:
             for record in SUITES[suite](name, setup, options):
-                with (options.folder / "records.jsonl").open("a") as file:
-                    print(json.dumps({"suite": suite, "model": name} | record), file=file)
-                case = f"{suite} {name}, {record['case']}, threads: {record['threads']}"
-                print(f"{case}\n\n{table(record)}\n", flush=True)
-        for large in ("models", "panels"):
+                yield {"suite": suite, "model": name} | record
+        for large in () if options.keep else ("models", "panels"):
             shutil.rmtree(cache / large, ignore_errors=True)
+
+
+def main():
+    options = _options()
+    end = time.monotonic() + 60 * options.minutes
+    compileall.compile_dir(speechenc.__path__[0], quiet=1)  # As installing it does.
+    os.environ["SPEECHENC_CACHE"] = str(cache := options.folder / "cache")
+    with closing(_records(options, cache)) as records:
+        for record in records:
+            with (options.folder / "records.jsonl").open("a") as file:
+                print(json.dumps(record), file=file)
+            case = "{suite} {model}, {case}, threads: {threads}".format_map(record)
+            print(f"{case}\n\n{table(record)}\n", flush=True)
+            if time.monotonic() > end:
+                sys.exit(f"stopped after {options.minutes:g} minutes")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What the contenders are given: model files, and speech cut to lengths that are new each time."""
 
+import re
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import soundfile
 
 import speechenc
-from benchmarks.contenders import RATE, Job, Setup
+from benchmarks.contenders import CONTENDERS, RATE, Job, Setup
 from reference.corpus import read, trained, transcripts
 from speechenc.audio.pauses import utterances
 from speechenc.audio.windows import windows
@@ -16,6 +17,7 @@ from speechenc.audio.windows import windows
 MODELS = [
     *("moonshine-tiny", "wav2vec2-base-960h", "whisper-base", "qwen3-asr-0.6b", "inkling"),
     *("granite-speech-4.1-2b", "w2v-bert-2.0", "seamless-m4t-medium", "parakeet-tdt-0.6b-v3"),
+    "whisper-large-v3-turbo",
 ]
 SPREAD = 0.05
 _TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert", "parakeet")
@@ -28,14 +30,15 @@ def _save_random(name, folder):
     next(each[name] for each in makers if name in each)(folder)
 
 
-def prepare(name, folder, threads):
+def prepare(name, folder, threads, only=""):
     """Random weights at the published size stand in for a model whose own cannot be had."""
     folder.mkdir(parents=True, exist_ok=True)
     is_trained = name.startswith(_TRAINED)
     setup = Setup(trained(name) if is_trained else folder / "random", folder, threads=threads)
     if not is_trained:
         setup.made("random", partial(_save_random, name))
-    for kind in ("q8_0", "f16", "bf16", "f32"):
+    readers = (each for each in CONTENDERS if each.startswith(("speechenc", "transcribe.cpp")))
+    for kind in {"q8_0", *(each.split()[1] for each in readers if re.search(only, each))}:
         setup.made(setup.gguf(kind).name, partial(speechenc.convert, setup.checkpoint, type=kind))
     return setup
 

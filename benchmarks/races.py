@@ -77,7 +77,8 @@ def _clips(contenders, setup, options):
         for threads in options.threads:
             setup, is_usual = replace(setup, threads=threads), threads == options.threads[0]
             # The shortest clip has kernels of its own, and the longest grows everyone's buffers.
-            for seconds in min(options.seconds), 1.05 * max(options.seconds) if is_usual else 2:
+            extremes = min(options.seconds), 1.05 * max(options.seconds) if is_usual else 2
+            for seconds in extremes[len(options.seconds) == 1 :]:
                 racers.warm(contenders, setup, jobs.clip(seconds, 0))
             for seconds in options.seconds:
                 case, new_job = f"{seconds:g} s", partial(jobs.clip, seconds)
@@ -87,11 +88,15 @@ def _clips(contenders, setup, options):
 
 def _bulk(contenders, setup, options):
     jobs = Jobs(setup)
-    cases = {"10 min": partial(jobs.recording, 600), "100 files": partial(jobs.files, 100)}
+    cases = (
+        (f"{options.recording / 60:g} min", jobs.recording, options.recording),
+        (f"{options.files} files", jobs.files, options.files),
+    )
     with field(contenders) as racers:
-        racers.warm(contenders, setup, jobs.files(10))
-        for case, new_job in cases.items():
-            yield _race(racers, contenders, setup, case, new_job, options.budget)
+        racers.warm(contenders, setup, jobs.files(max(2, options.files // 10)))
+        for case, make, size in cases:
+            if size:
+                yield _race(racers, contenders, setup, case, partial(make, size), options.budget)
 
 
 def encode(name, setup, options):
@@ -116,7 +121,8 @@ def _usual_clip(contenders, setup, options, spread, least):
 def one_length(name, setup, options):
     """For the models whose ONNX exports cannot take part in `encode`."""
     if name.startswith(ONE_ONNX_LENGTH):
-        yield _usual_clip(_ONE_LENGTH.split(", "), setup, options, spread=0, least=options.rounds)
+        contenders = [each for each in _ONE_LENGTH.split(", ") if re.search(options.only, each)]
+        yield _usual_clip(contenders, setup, options, spread=0, least=options.rounds)
 
 
 def avx2(name, setup, options):

@@ -45,8 +45,11 @@ class Field:
         self._connections = connections
 
     def warm(self, contenders, setup, job):
+        """All at once, since most of it is imports and loading on one core."""
         for contender in contenders:
-            self._turn(contender, setup, job)
+            self._connections[contender].send((setup, job))
+        for contender in contenders:
+            self._connections[contender].recv()
 
     def _turn(self, contender, setup, job):
         time.sleep(REST)
