@@ -81,6 +81,8 @@ class AudioOptions:
     """Seconds per window, in place of the model's own. 0 means one pass."""
     stop: threading.Event | None = None
     """Setting it ends a pipe; what has come so far makes the result."""
+    cancel: threading.Event | None = None
+    """Setting it abandons the call, which raises `CancelledError`."""
     watch: "Callable[[Progress], object] | None" = None
     """Called after each window."""
 
@@ -123,7 +125,7 @@ class AudioOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class DecodeOptions:
-    """What a text decoder is asked for. Chunks with equal ones can share a batch."""
+    """What a text decoder is asked for."""
 
     language: str | None = None
     translate: bool = False

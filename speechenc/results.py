@@ -32,6 +32,10 @@ class Segment:
     words: tuple[Word, ...] = ()
     language: str | None = None
     """As heard there, if the model says."""
+    avg_logprob: float | None = None
+    """Whisper's mean log-probability per token, over the part that the segment was read in."""
+    no_speech_prob: float | None = None
+    """Whisper's probability that this part holds no speech."""
 
     def later_by(self, seconds: float) -> "Segment":
         def times(span: Segment | Word) -> dict[str, Any]:
