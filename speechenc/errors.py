@@ -27,6 +27,10 @@ class DeviceError(SpeechencError):
     """The ggml library or a device is missing, or has run out of memory."""
 
 
+class CancelledError(SpeechencError):
+    """The call's `cancel` event was set."""
+
+
 def thread_refused(error: RuntimeError) -> DeviceError:
     remedy = "raise the limit on memory or on processes (ulimit -v, -u), or lower -t"
     return DeviceError(f"{error}; {remedy}")
