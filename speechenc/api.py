@@ -11,6 +11,7 @@ from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from speechenc.audio.blocks import Audio, name_of
+from speechenc.audio.inputs import AudioLike, audio_of
 from speechenc.engines.engine import Engine
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.loading.open import open_network
@@ -45,21 +46,21 @@ _DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
 _log = logging.getLogger("speechenc")
 
 P = ParamSpec("P")
-Options = TypeVar("Options")
+Options = TypeVar("Options", bound=Task)
 Answer = TypeVar("Answer")
 
 
 def _keywords(
     kind: Callable[P, Options],
 ) -> Callable[
-    [Callable[[Any, Audio, Options], Answer]], Callable[Concatenate[Any, Audio, P], Answer]
+    [Callable[[Any, Audio, Options], Answer]], Callable[Concatenate[Any, AudioLike, P], Answer]
 ]:
     """Let a method that takes options of one kind be called with their fields as keywords."""
 
     def decorate(method: Callable[..., Answer]) -> Callable[..., Answer]:
         @wraps(method)
-        def call(self: Any, audio: Audio, *args: P.args, **kwargs: P.kwargs) -> Answer:
-            return method(self, audio, kind(*args, **kwargs))
+        def call(self: Any, audio: AudioLike, *args: P.args, **kwargs: P.kwargs) -> Answer:
+            return method(self, *audio_of(audio, kind(*args, **kwargs)))
 
         own = inspect.signature(method)
         parameters = [*[*own.parameters.values()][:2], *inspect.signature(kind).parameters.values()]
@@ -133,8 +134,9 @@ class Model:
     def vad_stream(self, audio: Audio, task: Vad) -> Iterator[VoiceActivity]:
         return self._vad(audio, task)
 
-    def run(self, audio: Audio, task: Task) -> Iterator[Result]:
+    def run(self, audio: AudioLike, task: Task) -> Iterator[Result]:
         """The pieces of any task's result."""
+        audio, task = audio_of(audio, task)
         if isinstance(task, Encode):
             return embeddings(self.frames, audio, task)
         if isinstance(task, Vad):

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.arrays import Floats
-from speechenc.errors import AudioError
-from speechenc.options import MOST_CHANNELS
+from speechenc.audio.open_files import OpenFile
 
-Audio = str | os.PathLike[str] | NDArray[Any]
+Audio = str | os.PathLike[str] | OpenFile | NDArray[Any]
 """A file, `-` for standard input, or samples as `[frames]` or `[frames, channels]`."""
 
 BLOCK_SECONDS = 2
@@ -47,6 +46,8 @@ Blocks = Generator[Block, None, None]
 def name_of(audio: Audio) -> str:
     if isinstance(audio, np.ndarray):
         return "the samples"
+    if isinstance(audio, OpenFile):
+        return audio.label
     return "standard input" if audio == "-" else os.fspath(audio)
 
 
@@ -59,11 +60,8 @@ def full_scale(samples: NDArray[Any]) -> Floats:
 
 
 def array_blocks(samples: NDArray[Any], rate: int) -> Blocks:
-    if samples.dtype.kind != "f" and samples.dtype not in (np.uint8, np.int16, np.int32):
-        raise AudioError(f"the samples are {samples.dtype}; give floats, or 8-, 16- or 32-bit PCM")
+    """The blocks of samples that `samples_of` has checked."""
     columns = samples[:, None] if samples.ndim == 1 else samples
-    if columns.ndim != 2 or not 0 < columns.shape[1] <= MOST_CHANNELS:
-        raise AudioError(f"the samples have shape {samples.shape}; give [frames, channels]")
     size, seconds = BLOCK_SECONDS * rate, len(columns) / rate
     for first in range(0, len(columns), size):
         yield Block(full_scale(columns[first : first + size]), rate, first / rate, seconds)

@@ -1,5 +1,6 @@
 """The way from a picture to one row per patch, for models with an image tower."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +23,7 @@ _PATCHES_AT_ONCE = 384
 
 
 def is_image(source: Audio) -> bool:
-    return not isinstance(source, np.ndarray) and Path(source).suffix.lower() in _SUFFIXES
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _SUFFIXES
 
 
 def _read(path: str, tower: ImageEncoder) -> Bytes:
@@ -58,7 +59,7 @@ def image_patches(
 
         able = ", ".join(name for name, encoder, _ in published_encoders() if encoder.images)
         raise AudioError(f"{path}: {frames.name} cannot encode images; models that can: {able}")
-    for option in sorted(field_names(AudioOptions) - {"stop", "watch"}):
+    for option in sorted(field_names(AudioOptions) - {"stop", "cancel", "watch"}):
         if getattr(options, option) not in (None, 0, "mix"):
             raise UsageError(f"{path}: an image has no {option}")
     if isinstance(layer, int):
