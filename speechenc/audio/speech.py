@@ -13,7 +13,9 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio, Block, Blocks, array_blocks, name_of
+from speechenc.audio.inputs import AudioLike, audio_of
 from speechenc.audio.mono import mono
+from speechenc.audio.open_files import OpenFile
 from speechenc.audio.pipes import is_pipe
 from speechenc.errors import AudioError
 from speechenc.options import AudioOptions, Transcribe
@@ -66,6 +68,12 @@ def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Bl
         raise AudioError(f"{name}: no samples in the part asked for; its audio {edge} s")
 
 
+def _is_piped(audio: Audio) -> bool:
+    if isinstance(audio, OpenFile):
+        return not audio.seekable()
+    return not isinstance(audio, np.ndarray) and is_pipe(os.fspath(audio))
+
+
 @contextmanager
 def open_speech(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
     name, end = name_of(audio), options.offset + (options.duration or math.inf)
@@ -75,9 +83,8 @@ def open_speech(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
         start = round(first.start, 7)
         length = first.recording_end and max(min(first.recording_end, end) - start, 0)
         channel = None if options.channel == "mix" else int(options.channel)
-        is_piped = not isinstance(audio, np.ndarray) and is_pipe(os.fspath(audio))
         pieces = mono(name, itertools.chain([first], part), channel)
-        yield Speech(name, start, length, channel, is_piped, pieces)
+        yield Speech(name, start, length, channel, _is_piped(audio), pieces)
 
 
 def probe_liveness(speech: Speech) -> tuple[Iterator[Floats], bool]:
@@ -94,8 +101,9 @@ def probe_liveness(speech: Speech) -> tuple[Iterator[Floats], bool]:
 
 
 def count_channels(
-    path: str | os.PathLike[str], *, track: int | str | None = None, language: str | None = None
+    path: AudioLike, *, track: int | str | None = None, language: str | None = None
 ) -> int:
     """The number of channels in the audio track that a task with these options reads."""
-    with closing(_blocks(path, Transcribe(track=track, language=language), quiet=True)) as blocks:
-        return int(next(_between(name_of(path), blocks, 0, math.inf)).samples.shape[1])
+    audio, options = audio_of(path, Transcribe(track=track, language=language))
+    with closing(_blocks(audio, options, quiet=True)) as blocks:
+        return int(next(_between(name_of(audio), blocks, 0, math.inf)).samples.shape[1])
