@@ -27,6 +27,7 @@ from speechenc.output.destination import (
     check_unprotected,
     choose_destination,
     is_stream,
+    last_given,
     target,
     writing,
 )
@@ -156,7 +157,7 @@ def _in_manifest(request: Request, name: str) -> tuple[list[Job], list[str]]:
     from speechenc.corpus.manifests import read_manifest
     from speechenc.corpus.record import count_joined
 
-    task, output = request.task, request.run.output
+    task, output = request.task, last_given(request.run, "output")
 
     def is_output(path: str) -> bool:
         file = target(Path(path))
@@ -174,8 +175,8 @@ def _in_manifest(request: Request, name: str) -> tuple[list[Job], list[str]]:
 def _listed(request: Request, folders: list[str]) -> tuple[list[Job], list[str]]:
     """The inputs, and the files that list them."""
     task, paths = request.task, request.run.inputs
-    if request.run.manifest:
-        return _in_manifest(request, request.run.manifest)
+    if manifest := last_given(request.run, "manifest"):
+        return _in_manifest(request, manifest)
     if folders:
         from speechenc.corpus.folders import media_in
 
@@ -198,7 +199,7 @@ def plan_run(request: Request, also_reads: Sequence[Name] = ()) -> Plan:
     if options.each_channel:
         jobs = as_dialogues(request, [part for job in jobs for part in _by_channel(job, task)])
         _check_distinct(jobs)
-    is_corpus = bool(folders or options.manifest or options.shard) or len(jobs) > 1
+    is_corpus = bool(folders or manifests or options.shard) or len(jobs) > 1
     destination = choose_destination(request, is_corpus)
     if destination.format == "ctm":
         jobs = _with_recordings(jobs, listed)

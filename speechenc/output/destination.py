@@ -44,8 +44,13 @@ class Destination:
         return whole_file(self.file) if self.file else nullcontext(guarded(sys.stdout.buffer))
 
 
+def last_given(options: object, name: str) -> str | None:
+    return getattr(options, name, None) or [None, *getattr(options, f"{name}s", ())][-1]
+
+
 def choose_destination(request: Request, is_corpus: bool) -> Destination:
-    task, output, format = request.task, request.run.output, request.formatting.format
+    task, output = request.task, last_given(request.run, "output")
+    format = last_given(request.run, "format") or request.formatting.format
     if output and (output.endswith("/") or os.path.isdir(output)):  # noqa: PTH112
         if format in CONTAINERS:
             raise UsageError(f"{format} holds a whole corpus; give `-o FILE.{format}`")
