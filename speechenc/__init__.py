@@ -4,6 +4,7 @@ from importlib import import_module
 
 from speechenc import errors
 from speechenc.errors import AudioError as AudioError
+from speechenc.errors import CancelledError as CancelledError
 from speechenc.errors import DeviceError as DeviceError
 from speechenc.errors import ModelError as ModelError
 from speechenc.errors import OutputError as OutputError
