@@ -1,7 +1,7 @@
 """Recordings as streams of sample blocks, and the blocks of an array."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from speechenc.arrays import Floats
 from speechenc.audio.open_files import OpenFile
 
-Audio = str | os.PathLike[str] | OpenFile | NDArray[Any]
-"""A file, `-` for standard input, or samples as `[frames]` or `[frames, channels]`."""
+Audio = str | os.PathLike[str] | OpenFile | NDArray[Any] | Iterator[Any]
+"""A file, `-` for standard input, `[frames]` or `[frames, channels]` of samples, or live chunks."""
 
 BLOCK_SECONDS = 2
 
@@ -44,7 +44,7 @@ Blocks = Generator[Block, None, None]
 
 
 def name_of(audio: Audio) -> str:
-    if isinstance(audio, np.ndarray):
+    if isinstance(audio, np.ndarray | Iterator):
         return "the samples"
     if isinstance(audio, OpenFile):
         return audio.label

@@ -5,7 +5,7 @@ Objects are known by their methods, so that none of their packages is imported.
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -33,7 +33,7 @@ _AUDIO_KEYS = ("audio", "array", "raw", "waveform", "bytes", "path")
 """The first that is set counts: a row often names a `path` that only its maker had."""
 _RATE_KEYS = ("sampling_rate", "sample_rate")
 _LOUDEST = 64
-"""Of floats. A mix or white noise passes 1 a few times over, and quiet 16-bit speech passes this."""
+"""Of floats. A mix or white noise stays well below it, and quiet 16-bit speech well above."""
 _PCM = {("u", 1), ("i", 1), ("i", 2), ("i", 4)}
 _INT16 = np.iinfo(np.int16)
 
@@ -48,13 +48,14 @@ def audio_of(source: AudioLike, options: Options) -> tuple[Audio, Options]:
             remedy = "for PCM with no header give `raw` too, such as raw='s16le'"
             raise UsageError(f"{file.label}: a file gives its own sample rate; {remedy}")
         return file, options
-    samples = samples_of(content, is_one_clip=rate is not None or options.channel != "mix")
-    _check_int32(samples)
+    if not isinstance(content, Iterator):  # Live audio is checked as each chunk comes.
+        content = samples_of(content, is_one_clip=rate is not None or options.channel != "mix")
+        _check_int32(content)
     if rate is None:
-        return samples, options
+        return content, options
     if options.sample_rate not in (None, rate):
         raise UsageError(f"the samples come at {rate} Hz, but sample_rate={options.sample_rate}")
-    return samples, replace(options, sample_rate=rate)
+    return content, replace(options, sample_rate=rate)
 
 
 def samples_of(source: object, is_one_clip: bool = False) -> NDArray[Any]:
