@@ -7,6 +7,7 @@ from speechenc.options import SUBTITLES, FormatOptions, LoadOptions, Task
 KEYED = (
     *("attention", "decoder"),
     *("sample_rate", "raw", "channels", "track", "channel", "offset", "duration", "chunk"),
+    *("live", "partial"),
     *("layer", "pool", "dtype"),
     *("language", "translate", "prompt", "beam", "words", "aligner", "text"),
     *("vad", "threshold", "min_speech", "max_speech", "min_silence", "speech_pad"),

@@ -40,7 +40,7 @@ class TaskSpec:
     def portable(self) -> "TaskSpec":
         """The same, for another process."""
         spec = replace(self, base=os.getcwd())  # noqa: PTH109
-        task, load = replace(self.task, stop=None, watch=None), self.load
+        task, load = replace(self.task, stop=None, cancel=None, watch=None), self.load
         if isinstance(task, Transcribe) and task.aligner:
             task = replace(task, aligner=spec._located(task.aligner))
         if isinstance(task, Transcribe) and task.vad:
