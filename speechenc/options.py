@@ -79,6 +79,10 @@ class AudioOptions:
     duration: float | None = None
     chunk: float | None = None
     """Seconds per window, in place of the model's own. 0 means one pass."""
+    live: bool | None = None
+    """Whether results come at each pause. By default they do for chunks, and for a slow pipe."""
+    partial: bool = False
+    """Whether live text also comes in pieces that are not `final`."""
     stop: threading.Event | None = None
     """Setting it ends a pipe; what has come so far makes the result."""
     cancel: threading.Event | None = None
@@ -108,6 +112,10 @@ class AudioOptions:
             raise UsageError(f"the offset must be 0 or more seconds, not {self.offset:g}")
         if self.duration is not None and not self.duration > 0:
             raise UsageError(f"the duration must be more than 0 seconds, not {self.duration:g}")
+        if self.partial and self.live is False:
+            raise UsageError("--partial is for live input; leave out --no-live")
+        if self.chunk == 0 and (self.live or self.partial):
+            raise UsageError("live input is cut at its pauses; leave out --chunk 0")
 
     @property
     def track_language(self) -> str | None:
@@ -147,6 +155,13 @@ class Task(AudioOptions):
     folder_format: ClassVar[str] = "txt"
     stream_format: ClassVar[str] = "txt"
     auto_device: ClassVar[str] = "auto"
+    lacks: ClassVar[tuple[str, ...]] = ()
+    """The options for live input that mean nothing to it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if given := [name for name in self.lacks if getattr(self, name)]:
+            raise UsageError(f"{self.name} has no use for `{given[0]}`")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +169,7 @@ class Encode(Task):
     name = "encode"
     formats = ("npy", "npz", "safetensors", "json", "jsonl", "parquet", "ark")
     folder_format, stream_format = "npy", "jsonl"
+    lacks = ("live", "partial")
 
     layer: LayerChoice = "output"
     pool: Pool | None = None
@@ -195,6 +211,7 @@ class Transcribe(DecodeOptions, Task):
 @dataclass(frozen=True)
 class Align(Task):
     name = "align"
+    lacks = ("live", "partial")
 
     text: str
 
@@ -207,6 +224,7 @@ class Vad(Task):
     default_model, auto_device = "silero-vad", "cpu"  # A GPU takes an LSTM's steps one by one.
     formats = ("tsv", "json", "jsonl", "rttm", "segments")
     folder_format, stream_format = "tsv", "segments"
+    lacks = ("partial",)
 
     threshold: float = 0.5
     min_speech: float = 0.25

@@ -71,6 +71,10 @@ class Result:
     """`None` for the mix."""
     window: float | None
     """Seconds per window if the audio was too long for one pass."""
+    live: bool = False
+    """Whether the audio was taken as it came."""
+    final: bool = True
+    """If not, it is a first reading of speech that goes on, and the next piece replaces it."""
 
     def span(self) -> dict[str, Any]:
         """The fields that every kind of result has, by name."""
@@ -81,10 +85,10 @@ Piece = TypeVar("Piece", bound=Result)
 
 
 class Tally(Generic[Piece]):
-    """Passes a result's pieces on, once, and adds up what describes the whole of it."""
+    """Passes a result's final pieces on, once, and adds up what describes the whole of it."""
 
     def __init__(self, pieces: Iterable[Piece]) -> None:
-        self._rest = iter(pieces)
+        self._rest = (piece for piece in pieces if piece.final)
         self.first = self.last = next(self._rest)
         self.duration, self.frames = 0.0, 0
 
@@ -178,7 +182,7 @@ class CtcTranscript(Transcript):
 
     @classmethod
     def join(cls, pieces: Iterable[Self]) -> Self:
-        parts = list(pieces)
+        parts = list(Tally(pieces))
         return replace(
             super().join(parts),
             log_probabilities=np.concatenate([part.log_probabilities for part in parts]),

@@ -107,6 +107,10 @@ _FLAGS = {
     "offset": _audio("--offset SECONDS", "Start here. Times stay those of the whole recording."),
     "duration": _audio("--duration SECONDS", "Take only this much."),
     "chunk": _audio("--chunk SECONDS", "The window for long audio; 0 means one pass."),
+    "live": _audio(
+        "--live/--no-live", "Write a line at each pause, or not. By default, a pipe's pace decides."
+    ),
+    "partial": _audio("--partial", "With live jsonl: also write the text so far, as not final."),
     "raw": _audio("--raw ENCODING", "Read headerless PCM: s16le, f32le, mulaw..."),
     "sample_rate": _audio("--rate HZ", "The sample rate of --raw."),
     "channels": _audio("--channels N", "The channels of --raw.", show_default="1"),
@@ -178,7 +182,7 @@ def _parameters(task: type[Task], without: list[str]) -> list[inspect.Parameter]
     kinds = (task, LoadOptions, FormatOptions, RunOptions, ProcessOptions)
     declared = {each.name: each for kind in kinds for each in fields(kind)}
     for name, flag in _FLAGS.items():
-        if name in declared and name not in without:
+        if name in declared and name not in (*without, *task.lacks):
             kind = _AS_TEXT[name][0] | None if name in _AS_TEXT else declared[name].type
             default = None if name == "inputs" else declared[name].default
             parameters.append(_parameter(name, kind, flag, default))

@@ -51,7 +51,8 @@ class Command(TyperCommand):
 
 
 def _described(option: TyperOption, context: Any) -> Entry:
-    term, text = ", ".join(sorted(option.opts, key=len)), option.help or ""
+    names = sorted([*option.opts, *option.secondary_opts], key=len)
+    term, text = ", ".join(names), option.help or ""
     if option.is_flag:
         return term, text, ""
     term += " " + (option.metavar or option.display_type(context).strip("<>"))
