@@ -33,6 +33,8 @@ OTHER_PROGRAMS = {
     "uv",
 }
 """These install, measure, or need other machines, so they are not run."""
+SERVER_ADDRESS = "127.0.0.1:8000"
+"""`test_server_manual.py` runs the examples that call it, against a server of its own."""
 PLACEHOLDERS = {"$SLURM_ARRAY_TASK_ID": "0", "{}": "0"}
 
 
@@ -43,6 +45,7 @@ def examples(language):
             pytest.param(block, id=f"{page}-{number}")
             for page in PAGES
             for number, block in enumerate(blocks(page, language), 1)
+            if SERVER_ADDRESS not in block
         ],
     )
 
@@ -86,8 +89,8 @@ def our_arguments(words):
 @examples("sh")
 def test_shell_examples(example, users_folder, cli, monkeypatch):
     for arguments in filter(None, map(our_arguments, commands(example))):
-        if any(each.startswith(("rpc:", "tcp:")) for each in arguments):
-            # It needs a server, so it is only parsed.
+        if arguments[0] == "serve" or any(each.startswith(("rpc:", "tcp:")) for each in arguments):
+            # It is a server or needs one, so it is only parsed.
             command = typer.main.get_command(app).commands[arguments[0]]
             command.make_context(arguments[0], arguments[1:])
             continue

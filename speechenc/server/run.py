@@ -1,0 +1,102 @@
+"""Loading the models, and serving them until a signal comes."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+from speechenc.api import Model
+from speechenc.errors import DeviceError
+from speechenc.options import LoadOptions
+from speechenc.server.app import create_app
+from speechenc.server.live import LARGEST_MESSAGE
+from speechenc.server.served import ServedModel, model_ids
+from speechenc.server.settings import ServeOptions
+
+_ENDINGS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+_log = logging.getLogger("speechenc")
+
+
+def listen(options: ServeOptions) -> socket.socket:
+    address = options.host, options.port
+    try:
+        family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+        listener = socket.create_server(address, family=family)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise DeviceError(f"cannot listen on {_url(*address)}: {cause}") from error
+    # Connections inherit this. Without it, each response's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(host: str, port: int, *_: object) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server(uvicorn.Server):
+    """Finishes what is under way before it ends, live sessions included."""
+
+    def __init__(self, app: FastAPI) -> None:
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than clients keep theirs, so that they close first.
+            ws_max_size=LARGEST_MESSAGE,
+            ws_per_message_deflate=False,
+            ws_ping_timeout=None,  # A pong may be queued behind a backlog of audio.
+        )
+        super().__init__(config)
+        self._sessions = app.state.sessions
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """`serve` has its own handlers. Uvicorn's would end a clean exit by the signal."""
+        yield
+
+    def end(self, number: int, _: object) -> None:
+        if self.should_exit:
+            os._exit(128 + number)  # Temporary files have no names, so nothing is left behind.
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Uvicorn would cut WebSockets off, with their last words unsent."""
+        for server in self.servers:
+            server.close()
+        while self._sessions:
+            for session in self._sessions:
+                session.end_audio()
+            await asyncio.sleep(0.05)
+        await super().shutdown(sockets)
+
+
+def serve(
+    names: Sequence[str], aligner: str | None, load: LoadOptions, options: ServeOptions
+) -> None:
+    """Returns once the first signal has come and every request has been answered."""
+    with ExitStack() as stack:
+        ids, listener = model_ids(names), stack.enter_context(listen(options))
+        models = [
+            ServedModel(id, stack.enter_context(Model(name, load)), aligner)
+            for id, name in zip(ids, names, strict=True)
+        ]
+        server = Server(create_app(models, options))
+        for number in _ENDINGS:
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, server.end))
+        gc.freeze()
+        gc.set_threshold(10_000)  # A short command hardly collects, but a request leaves cycles.
+        _log.info("serving %s at %s/v1", ", ".join(ids), _url(*listener.getsockname()))
+        _log.setLevel(max(_log.level, logging.WARNING))  # Notes are advice on a command's flags.
+        server.run([listener])
