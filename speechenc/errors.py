@@ -1,7 +1,5 @@
 """The errors that speechenc raises. Each message is one line: the file, the cause, the remedy."""
 
-import sys
-
 
 class SpeechencError(Exception):
     """Base of every error that a user can cause or mend."""
@@ -37,9 +35,7 @@ def thread_refused(error: RuntimeError) -> DeviceError:
 
 
 def check_system() -> None:
-    """Refuse Windows: pipes, file locks and memory limits are those of POSIX throughout."""
-    if sys.platform == "win32":
-        raise DeviceError("speechenc does not run on Windows itself; install it under WSL")
+    """Nothing: every system is supported."""
 
 
 def check_format_version(

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from speechenc import forks
 from speechenc.errors import OutputError
-from speechenc.mapping import MappedFile, Watch, blocks_of, mapped, sources_unchanged, stamp
+from speechenc.locks import held, lease_of
+from speechenc.mapping import MappedFile, Watch, blocks_of, mapped, sources_unchanged
 from speechenc.seals import is_entry, is_intact, seal, seal_path
+from speechenc.system import replace, stamp
 
 
 def cache_folder() -> Path:
@@ -17,7 +19,7 @@ def cache_folder() -> Path:
         return Path(folder).expanduser()
     import platformdirs
 
-    return platformdirs.user_cache_path("speechenc")
+    return platformdirs.user_cache_path("speechenc", appauthor=False)
 
 
 def protection_of(path: str | os.PathLike[str], remedy: str) -> str | None:
@@ -40,7 +42,7 @@ def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
     draft = _draft_path(path, tag or os.urandom(4).hex())
     try:
         yield draft
-        draft.replace(path)
+        replace(draft, path)
     except OSError as error:
         raise OutputError(f"{path}: cannot write: {error.strerror or error}") from error
     finally:
@@ -56,13 +58,10 @@ def cached(path: Path, write: Callable[[Path], object], replaces: str | None = N
     """
     if is_intact(path):
         return path
-    with forks.postponed():
-        from filelock import FileLock
-
     with forks.postponed(), ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(_lock_path(path)))
+            stack.enter_context(held(_lock_path(path)))
         except OSError as error:
             raise OutputError(
                 f"{path.parent}: cannot write the cache: {error.strerror}; "
@@ -86,7 +85,8 @@ def _lock_path(entry: Path) -> Path:
 
 def files_of(entry: Path) -> list[Path]:
     """An entry, and what its making may have left beside it."""
-    return [entry, _draft_path(entry, digest(entry.name)), seal_path(entry), _lock_path(entry)]
+    lock = _lock_path(entry)
+    return [entry, _draft_path(entry, digest(entry.name)), seal_path(entry), lock, lease_of(lock)]
 
 
 def discard(entry: Path) -> None:
@@ -106,8 +106,8 @@ def digest(*parts: object) -> str:
 
 def fingerprint(*files: Path | MappedFile) -> str:
     """A digest that changes when any file is replaced or edited. A mapped one counts as it was."""
-    states = [(f.name, f.stat()) if isinstance(f, Path) else (f.path.name, f.status) for f in files]
-    return digest([(name, *stamp(status)) for name, status in states])
+    states = [(f.name, stamp(f)) if isinstance(f, Path) else (f.path.name, f.stamp) for f in files]
+    return digest([(name, *state) for name, state in states])
 
 
 def content_digest(source: Path | MappedFile) -> str:

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from speechenc.errors import ModelError
+from speechenc.system import read_at, stamp
 
 _SPOTS, _SPOT_BYTES = 16, 4096
 _BLOCK_BYTES = 2**20
@@ -21,39 +22,39 @@ _BLOCK_BYTES = 2**20
 def sample_checksum(descriptor: int, size: int) -> int:
     """The CRC-32 of a small file, or of spots spread from a large one's start to its end."""
     if size <= _SPOTS * _SPOT_BYTES:
-        return zlib.crc32(os.pread(descriptor, size, 0))
+        return zlib.crc32(read_at(descriptor, size, 0))
     starts = (number * (size - _SPOT_BYTES) // (_SPOTS - 1) for number in range(_SPOTS))
-    return zlib.crc32(b"".join(os.pread(descriptor, _SPOT_BYTES, start) for start in starts))
+    return zlib.crc32(b"".join(read_at(descriptor, _SPOT_BYTES, start) for start in starts))
 
 
 def blocks_of(descriptor: int) -> Iterator[bytes]:
-    """All of a file. Its position is left alone, since threads and forked processes share it."""
+    """All of a file, whatever its position."""
     position = 0
-    while block := os.pread(descriptor, _BLOCK_BYTES, position):
+    while block := read_at(descriptor, _BLOCK_BYTES, position):
         position += len(block)
         yield block
 
 
 class MappedFile:
-    """A file's bytes, read only where they are touched. It may be renamed over or deleted."""
+    """A file's bytes, read only where they are touched. On Unix it may be replaced or deleted."""
 
-    def __init__(self, path: Path, descriptor: int, status: os.stat_result) -> None:
-        self.path, self.status, self.descriptor = path, status, os.dup(descriptor)
+    def __init__(self, path: Path, descriptor: int, stamp: tuple[int, int, int]) -> None:
+        self.path, self.stamp, self.descriptor = path, stamp, os.dup(descriptor)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
-        size = status.st_size
+        size, _, self._ctime = stamp
         self.data = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) if size else b"")
-        self._sample, self._ctime = sample_checksum(descriptor, size), status.st_ctime_ns
+        self._sample = sample_checksum(descriptor, size)
         self._has_changed = False
 
     def has_changed(self) -> bool:
         """Whether it has been written to since it was mapped."""
-        now, then = os.fstat(self.descriptor), self.status
-        if now.st_size != then.st_size or now.st_mtime_ns != then.st_mtime_ns:
+        size, mtime, ctime = stamp(self.descriptor)
+        if (size, mtime) != self.stamp[:2]:
             self._has_changed = True
-        elif now.st_ctime_ns != self._ctime:
+        elif ctime != self._ctime:
             # A new name, link or mode does this, but so does `cp -p` of a file of the same age.
-            self._has_changed |= sample_checksum(self.descriptor, now.st_size) != self._sample
-            self._ctime = now.st_ctime_ns
+            self._has_changed |= sample_checksum(self.descriptor, size) != self._sample
+            self._ctime = ctime
         return self._has_changed
 
 
@@ -103,10 +104,10 @@ _open_files: weakref.WeakValueDictionary[object, MappedFile] = weakref.WeakValue
 def mapped(path: Path) -> MappedFile:
     """A file as it is now. Workers share one mapping, which spares descriptors and addresses."""
     with path.open("rb", 0) as opened:
-        status = os.fstat(opened.fileno())
-        state = path, status.st_dev, status.st_ino, *stamp(status)
+        status, now = os.fstat(opened.fileno()), stamp(opened.fileno())
+        state = path, status.st_dev, status.st_ino, now
         if not (file := _open_files.get(state)):
-            file = _open_files[state] = MappedFile(path, opened.fileno(), status)
+            file = _open_files[state] = MappedFile(path, opened.fileno(), now)
     if watch := _collector.get():
         watch.add(file)
     return file
@@ -115,11 +116,6 @@ def mapped(path: Path) -> MappedFile:
 def changed_files() -> list[MappedFile]:
     files = (reference() for reference in _open_files.valuerefs())
     return [file for file in files if file and file.has_changed()]
-
-
-def stamp(status: os.stat_result) -> tuple[int, int, int]:
-    """What differs after any write to a file."""
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager

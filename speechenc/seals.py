@@ -11,7 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from speechenc.mapping import blocks_of, sample_checksum, stamp
+from speechenc.mapping import blocks_of, sample_checksum
+from speechenc.system import stamp
 
 MODEL_NAME = r"[\w-]{0,60}-[0-9a-f]{8}\.\w+"
 """How the entries of a model begin: its name, a digest of its source, and its type."""
@@ -57,16 +58,15 @@ def _write_seal(entry: Path, *numbers: int) -> None:
     """Half a seal counts as none, and an entry can do without one in a cache that is read-only."""
     with suppress(OSError):
         seal_path(entry).unlink(missing_ok=True)  # It may be another user's.
-        with seal_path(entry).open("x") as file:
+        with seal_path(entry).open("x", newline="\n") as file:
             print(*numbers, file=file)
 
 
 def seal(entry: Path) -> None:
     """Vouch for an entry as it is now."""
     with entry.open("rb", 0) as file:
-        status = os.fstat(descriptor := file.fileno())
-        sample = sample_checksum(descriptor, status.st_size)
-        _write_seal(entry, *stamp(status), sample, _checksum(descriptor))
+        now = stamp(descriptor := file.fileno())
+        _write_seal(entry, *now, sample_checksum(descriptor, now[0]), _checksum(descriptor))
 
 
 def is_intact(entry: Path, adopts: Callable[[Path], bool] | None = None) -> bool:
@@ -85,15 +85,15 @@ def is_intact(entry: Path, adopts: Callable[[Path], bool] | None = None) -> bool
 
 def _matches(entry: Path, size: int, mtime: int, ctime: int, sample: int, checksum: int) -> bool:
     with entry.open("rb", 0) as file:
-        status = os.fstat(descriptor := file.fileno())
-        if status.st_size != size or sample_checksum(descriptor, size) != sample:
+        now = stamp(descriptor := file.fileno())
+        if now[0] != size or sample_checksum(descriptor, size) != sample:
             return False
-        if stamp(status) == (size, mtime, ctime):
+        if now == (size, mtime, ctime):
             return True
         # A container's image keeps only whole seconds, and its seals may be beyond renewing.
-        if status.st_mtime_ns // 10**9 == mtime // 10**9 and not os.access(entry.parent, os.W_OK):
+        if now[1] // 10**9 == mtime // 10**9 and not os.access(entry.parent, os.W_OK):
             return True
         if _checksum(descriptor) != checksum:
             return False
-    _write_seal(entry, *stamp(status), sample, checksum)
+    _write_seal(entry, *now, sample, checksum)
     return True

@@ -131,7 +131,7 @@ def test_kernels_and_panels_are_made_again_when_a_constant_changes(
 def test_the_kernel_version_follows_every_module_that_kernels_import(tmp_path, monkeypatch):
     script = "import sys, speechenc.engines.tuned; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    plumbing = ("arrays", "errors", "files", "forks", "mapping", "seals")
+    plumbing = ("arrays", "errors", "files", "forks", "locks", "mapping", "seals", "system")
     without_constants = {f"speechenc.{name}" for name in plumbing}
     modules = {name for name in imported if name.startswith("speechenc.")} - without_constants
     assert "speechenc.engines.weights" in modules

@@ -70,7 +70,7 @@ def test_a_damaged_seal_is_none(entry, damage):
 
 
 def test_blocks_that_the_disk_has_lost_are_noticed(entry, monkeypatch):
-    stamp = seals.stamp(entry.path.stat())
+    stamp = seals.stamp(entry.path)
     monkeypatch.setattr(seals, "stamp", lambda _: stamp)
     blank_second_half(entry.path)
     assert entry()

@@ -19,6 +19,7 @@ from speechenc.audio.timeline import Restamper, on_timeline
 from speechenc.audio.tracks import choose_track, listed, tracks_of
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import RATES, AudioOptions
+from speechenc.system import open_at_once, read_at
 
 _SLACK = 0.15
 """Seconds by which timestamps and stated lengths may be off, with nothing amiss."""
@@ -60,7 +61,7 @@ def decode(
     try:
         # FFmpeg gets an open file, never a name that it could take for a protocol.
         with open(
-            0 if is_standard else path, "rb", 0, closefd=not is_standard, opener=_open
+            0 if is_standard else path, "rb", 0, closefd=not is_standard, opener=open_at_once
         ) as file:
             if file.isatty():
                 raise UsageError(f"{name}: it is a terminal; give a file, or pipe audio in")
@@ -71,13 +72,6 @@ def decode(
                 yield from _Decoder(name, file, options, quiet).blocks()
     except OSError as error:
         raise AudioError(f"{name}: cannot read: {error.strerror}") from error
-
-
-def _open(path: str, flags: int) -> int:
-    """A descriptor, opened without waiting for a FIFO's writer, which could not be stopped."""
-    descriptor = os.open(path, flags | os.O_NONBLOCK)
-    os.set_blocking(descriptor, True)
-    return descriptor
 
 
 class _Decoder:
@@ -105,7 +99,7 @@ class _Decoder:
         return AudioError(f"{self._name}: {cause}")
 
     def _head(self, position: int = 0) -> bytes:
-        return os.pread(self._file.fileno(), HEAD_BYTES, position)
+        return read_at(self._file.fileno(), HEAD_BYTES, position)
 
     def _check_header(self) -> None:
         """Note a file's true size, and refuse RIFX: FFmpeg hides a cut, and reads RIFX as noise."""

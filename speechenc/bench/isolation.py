@@ -14,6 +14,8 @@ from speechenc.errors import DeviceError, SpeechencError
 
 Result = TypeVar("Result")
 
+_KILLED = -9  # By SIGKILL, which has no name on Windows.
+
 
 def isolated(call: Callable[[], Result]) -> Result:
     """The result of a picklable call in a new process. Any failure is a `SpeechencError`."""
@@ -41,7 +43,7 @@ def isolated(call: Callable[[], Result]) -> Result:
 
 def _cause(status: int, said: str) -> str:
     last = said.strip().rpartition("\n")[2].removeprefix("error: ")
-    if status == -signal.SIGKILL:
+    if status == _KILLED:
         return "killed, probably for lack of memory"
     ending = signal.strsignal(-status) if status < 0 else ""
     return ": ".join(filter(None, [ending, last])) or f"ended with status {status}"

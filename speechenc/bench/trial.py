@@ -1,6 +1,5 @@
 """One configuration, measured in this process."""
 
-import resource
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +23,7 @@ from speechenc.errors import UsageError
 from speechenc.models.decoding.streams import TokenNetwork
 from speechenc.models.layers.joint import Transducer
 from speechenc.models.parameters import Parameters
+from speechenc.system import peak_memory
 
 Result = TypeVar("Result")
 
@@ -99,13 +99,6 @@ class _Job:
         self.model.engine.meter = None
 
 
-def _peak_bytes() -> int:
-    """This process's peak memory. Linux's `getrusage` would also count that of its parent."""
-    if (status := Path("/proc/self/status")).exists():
-        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
 def _at_once(work: Callable[[_Job], Result], jobs: Sequence[_Job]) -> list[Result]:
     if len(jobs) == 1:
         return [work(jobs[0])]
@@ -160,7 +153,7 @@ def _examined(
     jobs: Sequence[_Job], clip: Floats, profiles: bool, samples: dict[str, list[float]]
 ) -> Trial:
     """The trial, with its outputs, counts and profile from one more pass that is not timed."""
-    job, engine, peak_bytes = jobs[0], jobs[0].model.engine, _peak_bytes()
+    job, engine, peak_bytes = jobs[0], jobs[0].model.engine, peak_memory()
     meters, outputs = {}, {}
     with job.metered(profiles) as meters["encoder"]:
         job.encode(clip)

@@ -9,18 +9,33 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, TextIO
 
-_ENDINGS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+from speechenc.system import as_on_unix, signal_self
+
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
+_ENDINGS = [number for number in signal.Signals if number.name in _NAMES]
 _LONGEST_DELAY = 1.0
 
 
-class _Messages(io.FileIO):
+class _Messages(io.RawIOBase):
     """Standard error. That nobody reads it any more is no reason to lose a result."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._raw = stream, getattr(stream.buffer, "raw", stream.buffer)
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
 
     def write(self, data: Any) -> int:
         with suppress(OSError):
-            return super().write(data) or len(data)
+            return self._raw.write(data) or len(data)
         return len(data)
 
 
@@ -37,8 +52,9 @@ def open_standard_streams() -> None:
                 os.close(opened)
             os.set_inheritable(number, True)
             setattr(sys, name, os.fdopen(number, mode, closefd=False))
-    messages = io.BufferedWriter(_Messages(2, "w", closefd=False))
-    sys.stderr = io.TextIOWrapper(messages, sys.stderr.encoding, "backslashreplace", None, True)
+    sys.stdout, errors = as_on_unix(sys.stdout), as_on_unix(sys.stderr)
+    messages = io.BufferedWriter(_Messages(errors))
+    sys.stderr = io.TextIOWrapper(messages, errors.encoding, "backslashreplace", "\n", True)
 
 
 def _is_importing(frame: FrameType | None) -> bool:
@@ -66,7 +82,7 @@ class _Ending:
         sys.exit(128 + number)
 
     def _repeat(self) -> None:
-        timer = threading.Timer(0.005, os.kill, (os.getpid(), self._number))
+        timer = threading.Timer(0.005, signal_self, [self._number])
         timer.daemon = True
         timer.start()
 

@@ -4,21 +4,21 @@ A line that names a file is written before the file takes its place, and holds i
 wherever a run is killed, a file that is there can be traced to the line that made it.
 """
 
-import fcntl
 import json
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from speechenc import __version__
 from speechenc.corpus.job import Job, Outcome, Stamp, stamp_of
 from speechenc.errors import OutputError, check_format_version
 from speechenc.files import digest
+from speechenc.locks import Taken, held
 from speechenc.output.sink import json_bytes
 
 FORMAT_VERSION = 1
@@ -99,35 +99,36 @@ class Record(ExitStack):
         self._unvouched: set[str] = set()
         """Those of them that did not record their aligner. The next that does speaks for them."""
         self.drafts = home / f"drafts-{self._run}"
+        self._path, self._read = home / _NAME, 0
+        """The record, and how many of its bytes have been taken in."""
         home.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            self._file = stack.enter_context((home / _NAME).open("a+b"))
-            if sole and not _try_lock(self._file):
-                raise OutputError(f"{sole}: another run is writing it; wait, or use --shard")
-            self._file.seek(0)
-            self._catch_up()
+            if sole:
+                try:
+                    self._file = stack.enter_context(held(self._path, "for the dead"))
+                except Taken:
+                    remedy = "wait, or use --shard"
+                    raise OutputError(f"{sole}: another run is writing it; {remedy}") from None
+            else:
+                with suppress(OSError), self._path.open("rb") as self._file:
+                    self._catch_up()  # The bulk of it, without keeping others waiting.
             with self.locked():
                 if self._unvouched:
                     self._begin()
-                _remove_abandoned(home)
+                _remove_abandoned(home, self._is_sole)
                 self.drafts.mkdir()
-                _try_lock(stack.enter_context((self.drafts / "lock").open("wb")))
-            stack.callback(shutil.rmtree, self.drafts, ignore_errors=True)
+                stack.callback(shutil.rmtree, self.drafts, ignore_errors=True)
+                stack.enter_context(held(self.drafts / "lock"))
             self.push(stack.pop_all())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs from adding anything, and read what they have added."""
-        if not self._is_sole:
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-        try:
+        with nullcontext(self._file) if self._is_sole else held(self._path) as self._file:
             if self._catch_up():
-                self._file.write(b"\n")  # Ends the line that a full disk cut short.
-                self._file.flush()
+                self._append(b"\n")  # Ends the line that a full disk cut short.
+                self._catch_up()
             yield
-        finally:
-            if not self._is_sole:
-                fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def add_input(self, job: Job, outcome: Outcome, name: str, stamp: Stamp | None) -> None:
         path, part = path_of(job), part_of(job)
@@ -141,9 +142,13 @@ class Record(ExitStack):
         """Append a line, while `locked`."""
         self._begin()
         line = json_bytes({"kind": kind, "run": self._run, **fields}) + b"\n"
-        self._file.write(line)
-        self._file.flush()
+        self._append(line)
+        self._read = self._file.tell()
         self._take(json.loads(line))
+
+    def _append(self, data: bytes) -> None:
+        self._file.write(data)
+        self._file.flush()
 
     def _begin(self) -> None:
         if header := self._header:
@@ -152,17 +157,16 @@ class Record(ExitStack):
 
     def _catch_up(self) -> bool:
         """Read the whole lines that are new. Return whether part of one follows."""
+        self._file.seek(self._read)
         while (line := self._file.readline()).endswith(b"\n"):
+            self._read += len(line)
             with suppress(ValueError, LookupError, TypeError):  # Damage costs only that line.
                 self._take(json.loads(line))
-        self._file.seek(-len(line), os.SEEK_CUR)
         return bool(line)
 
     def _take(self, line: dict[str, Any]) -> None:
         if line["kind"] == "run":
-            check_format_version(
-                self._file.name, line["format_version"], FORMAT_VERSION, OutputError
-            )
+            check_format_version(self._path, line["format_version"], FORMAT_VERSION, OutputError)
             if line["recipe"] == self.recipe:
                 self._compare(line["run"], line.get("aligner_digest"))
         elif line["kind"] == "corpus":
@@ -184,17 +188,11 @@ class Record(ExitStack):
         self._unvouched.clear()
 
 
-def _try_lock(file: IO[bytes]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _remove_abandoned(home: Path) -> None:
+def _remove_abandoned(home: Path, is_sole: bool) -> None:
     """Remove the drafts of dead runs. A live one holds the lock among its own."""
     for drafts in home.glob("drafts-*"):
-        with suppress(OSError), (drafts / "lock").open("ab") as lock:
-            if _try_lock(lock):
-                shutil.rmtree(drafts)
+        with suppress(OSError, Taken):
+            if not is_sole:
+                with held(drafts / "lock", "none"):
+                    pass
+            shutil.rmtree(drafts)

@@ -12,7 +12,11 @@ from speechenc.engines.native import Node, ggml
 from speechenc.engines.tensor import Tensor
 from speechenc.engines.weights import Matrix
 
-_TYPE_CODES = {"f": ggml.GGML_TYPE_F32, "e": ggml.GGML_TYPE_F16, "i": ggml.GGML_TYPE_I32}
+_TYPE_CODES = {
+    np.dtype(np.float32): ggml.GGML_TYPE_F32,
+    np.dtype(np.float16): ggml.GGML_TYPE_F16,
+    np.dtype(np.int32): ggml.GGML_TYPE_I32,
+}
 _CALLS_PER_CONTEXT = 256
 _TENSORS_PER_CALL = 2
 
@@ -79,7 +83,7 @@ class Graph(Arena):
 
     def constant(self, values: NDArray[Any]) -> Node:
         """A leaf that is filled once."""
-        node = self.leaf(_TYPE_CODES[values.dtype.char], values.shape)
+        node = self.leaf(_TYPE_CODES[values.dtype], values.shape)
         self.leaves.append(node)
         ggml.ggml_set_input(node)
         ggml.ggml_set_output(node)  # The allocator recycles inputs that are not also outputs.

@@ -13,7 +13,6 @@ from speechenc.errors import DeviceError
 _ONLY_VIEWS = {
     getattr(ggml, f"GGML_OP_{name}") for name in ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 }
-_libc = ctypes.CDLL(None)
 _UNWATCHED = ggml.ggml_backend_sched_eval_callback()
 
 
@@ -27,7 +26,8 @@ def _ask_for_huge_pages(buffer: int) -> None:
     if advice := getattr(mmap, "MADV_HUGEPAGE", None):
         start = ggml.ggml_backend_buffer_get_base(buffer)
         size = ggml.ggml_backend_buffer_get_size(buffer) + start % mmap.PAGESIZE
-        _libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), advice)
+        page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
+        ctypes.CDLL(None).madvise(page, ctypes.c_size_t(size), advice)
 
 
 class Scheduler:

@@ -28,7 +28,8 @@ from speechenc.files import cache_folder, cached, digest
 
 Kernel = Callable[..., None]
 
-_ELEMENTS = {"e": F16, "f": F32, "i": I32, "B": I8}  # By NumPy's letter for the type.
+_ELEMENTS = {"e": F16, "f": F32, "i": I32, np.dtype(np.int32).char: I32, "B": I8}
+"""By NumPy's letter for the type. That of `int32` is `l` on Windows."""
 _HEADER_WORDS = 8  # The task counter has a cache line to itself.
 _OWN_OUTPUT = -1
 
