@@ -13,13 +13,15 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from speechenc.audio.blocks import BLOCK_SECONDS, Block, Blocks, name_of
+from speechenc.audio.file_pipe import FilePipe
 from speechenc.audio.headers import HEAD_BYTES, Mp3Joins, id3_size, mp3_frames, stated_size
+from speechenc.audio.open_files import OpenFile
 from speechenc.audio.pipes import Pipe, is_pipe
 from speechenc.audio.timeline import Restamper, on_timeline
 from speechenc.audio.tracks import choose_track, listed, tracks_of
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import RATES, AudioOptions
-from speechenc.system import open_at_once, read_at
+from speechenc.system import open_at_once
 
 _SLACK = 0.15
 """Seconds by which timestamps and stated lengths may be off, with nothing amiss."""
@@ -51,13 +53,22 @@ _log = logging.getLogger("speechenc")
 
 
 def decode(
-    path: str | os.PathLike[str], options: AudioOptions | None = None, quiet: bool = False
+    path: str | os.PathLike[str] | OpenFile,
+    options: AudioOptions | None = None,
+    quiet: bool = False,
 ) -> Blocks:
     """The blocks of a file, or of standard input for `-`. Those before the offset may be left out.
 
     If `quiet`, no note tells which track is read.
     """
     name, is_standard, options = name_of(path), path == "-", options or AudioOptions()
+    if isinstance(path, OpenFile):
+        # Even one that can seek is read on the pipe's thread, where no Ctrl-C is swallowed.
+        reader = FilePipe(path, options.stop)
+        decoder = _Decoder(name, path if path.seekable() else reader, options, quiet)
+        with path.borrowed():
+            yield from reader.read_ahead(decoder.blocks)
+        return
     try:
         # FFmpeg gets an open file, never a name that it could take for a protocol.
         with open(
@@ -99,7 +110,16 @@ class _Decoder:
         return AudioError(f"{self._name}: {cause}")
 
     def _head(self, position: int = 0) -> bytes:
-        return read_at(self._file.fileno(), HEAD_BYTES, position)
+        here = self._file.tell()
+        self._file.seek(position)
+        head: bytes = self._file.read(HEAD_BYTES)
+        self._file.seek(here)
+        return head
+
+    def _size(self) -> int:
+        here, size = self._file.tell(), self._file.seek(0, os.SEEK_END)
+        self._file.seek(here)
+        return int(size)
 
     def _check_header(self) -> None:
         """Note a file's true size, and refuse RIFX: FFmpeg hides a cut, and reads RIFX as noise."""
@@ -108,7 +128,7 @@ class _Decoder:
             raise self._error("it is empty")
         if head.startswith(b"RIFX"):
             raise self._error("big-endian WAV (RIFX) is not supported; convert it with sox")
-        size = math.inf if self._is_pipe else os.fstat(self._file.fileno()).st_size
+        size = math.inf if self._is_pipe else self._size()
         stated = stated_size(head)
         self._is_cut = size < (stated or 0)
         if head.startswith(b"RIFF"):
