@@ -132,7 +132,7 @@ def is_readable(pipe: int, seconds: float) -> bool:
 
 
 def interruptibly(wait: Callable[[float | None], Answer]) -> Answer:
-    """The first true answer of a wait with a timeout. On Windows, Ctrl-C ends no wait for a lock."""
+    """The first true answer of a wait with a timeout. On Windows, Ctrl-C ends no such wait."""
     while not (answer := wait(_WAKE_SECONDS)):
         pass
     return answer
