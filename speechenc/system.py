@@ -87,6 +87,14 @@ def can_name_file(name: str) -> bool:
     return not any(re.fullmatch(_NOT_ON_WINDOWS, part) for part in parts)
 
 
+def from_root(path: str) -> str:
+    """An absolute path in the form of Unix, where a drive or a server is the first folder."""
+    absolute = os.path.abspath(path)  # noqa: PTH100 (a link keeps its name)
+    if sys.platform != "win32":
+        return absolute
+    return "/" + absolute.replace(":", "", 1).replace("\\", "/").lstrip("/?")
+
+
 def with_wildcards_expanded(paths: list[str]) -> list[str]:
     """Arguments as a Unix shell would have passed them. Those of Windows leave `*` and `?` be."""
     if sys.platform != "win32":

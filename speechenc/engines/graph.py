@@ -115,7 +115,8 @@ class Lowering(Protocol):
     def prepare(self, matrices: Sequence[Matrix], key: str | None) -> None:
         """Get a model's weights ready. `key` names their values, if they may be cached."""
 
-    def allocate(self, cache: KVCache) -> None: ...
+    def allocate(self, cache: KVCache, former: KVCache | None = None) -> None:
+        """Make room for a cache, whose first rows are a copy of any `former` one's."""
 
     def release(self, cache: KVCache) -> None: ...
 
