@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from queue import Empty, Queue
 from typing import Any, TextIO, TypeVar
 
 Answer = TypeVar("Answer")
@@ -144,6 +145,13 @@ def interruptibly(wait: Callable[[float | None], Answer]) -> Answer:
     while not (answer := wait(_WAKE_SECONDS)):
         pass
     return answer
+
+
+def next_in(items: Queue[Answer]) -> Answer:
+    """A queue's next item, for which the wait can be interrupted."""
+    while True:
+        with suppress(Empty):
+            return items.get(timeout=_WAKE_SECONDS)
 
 
 def signal_self(number: int) -> None:
