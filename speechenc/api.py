@@ -1,19 +1,24 @@
 """The Python API: `load`, and the `Model` that it gives."""
 
-import inspect
 import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from speechenc.audio.blocks import Audio, name_of
 from speechenc.audio.inputs import AudioLike, audio_of
 from speechenc.engines.engine import Engine
 from speechenc.engines.threads.numpy_pool import serial_numpy
+from speechenc.errors import AudioError, ModelError
+from speechenc.loading.naming import parse_name
 from speechenc.loading.open import open_network
 from speechenc.mapping import MappedFile
 from speechenc.models.detector import Detector
@@ -32,6 +37,7 @@ from speechenc.options import (
 )
 from speechenc.pipeline.embedding import embeddings
 from speechenc.pipeline.frames import FramePipeline
+from speechenc.pipeline.keywords import Inputs, keywords, many_keywords
 from speechenc.pipeline.recognizer import CtcRecognizer, Recognizer, warn_if_empty
 from speechenc.pipeline.steps import watched
 from speechenc.pipeline.stopwatch import Stopwatch
@@ -45,36 +51,16 @@ _DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
 
 _log = logging.getLogger("speechenc")
 
-P = ParamSpec("P")
-Options = TypeVar("Options", bound=Task)
 Answer = TypeVar("Answer")
-
-
-def _keywords(
-    kind: Callable[P, Options],
-) -> Callable[
-    [Callable[[Any, Audio, Options], Answer]], Callable[Concatenate[Any, AudioLike, P], Answer]
-]:
-    """Let a method that takes options of one kind be called with their fields as keywords."""
-
-    def decorate(method: Callable[..., Answer]) -> Callable[..., Answer]:
-        @wraps(method)
-        def call(self: Any, audio: AudioLike, *args: P.args, **kwargs: P.kwargs) -> Answer:
-            return method(self, *audio_of(audio, kind(*args, **kwargs)))
-
-        own = inspect.signature(method)
-        parameters = [*[*own.parameters.values()][:2], *inspect.signature(kind).parameters.values()]
-        vars(call)["__signature__"] = own.replace(parameters=parameters)
-        return call
-
-    return decorate
+Each = Generator[Answer | AudioError, None, None]
 
 
 class Model:
-    """A loaded model. It may be shared between threads, whose calls take turns.
+    """A loaded model. Threads may share it, and it pickles by name.
 
-    `audio` is a file, `-` for standard input, or an array of samples at `sample_rate`. A `_stream`
-    method gives its result in pieces as they are ready, and raises for wrong options at once.
+    `audio` is a path, `-` for standard input, bytes, a binary file, samples at `sample_rate` or a
+    dataset's row. A `_stream` method gives one result in pieces as they are ready, and a `_many`
+    method a result for each input, in order. Both are lazy, but raise for wrong options at once.
     """
 
     def __init__(self, name: Name, options: LoadOptions) -> None:
@@ -88,55 +74,76 @@ class Model:
         if RANDOM_KEY in self.network.file.metadata and not self.name.lower().startswith("random:"):
             self.name = f"random:{self.name}"
         self.frames = FramePipeline(self.name, self.network, self.engine, self.stopwatch)
+        self.origin = (
+            _anchored(name),
+            replace(options, decoder=options.decoder and _anchored(options.decoder)),
+        )
+        """What loads the same model again, from any working directory."""
         self._helpers: dict[str, Model] = {}
         self._loading = threading.RLock()
         self._release.detach()  # A stream holds on to the frames, and may outlive this object.
         self._release = weakref.finalize(self.frames, self.engine.close)
 
-    @_keywords(Encode)
+    @keywords(Encode)
     def encode(self, audio: Audio, task: Encode) -> Embeddings:
         """The embeddings of one layer or several."""
         return Embeddings.join(embeddings(self.frames, audio, task))
 
-    @_keywords(Encode)
+    @keywords(Encode)
     def encode_stream(self, audio: Audio, task: Encode) -> Iterator[Embeddings]:
         return embeddings(self.frames, audio, task)
 
-    @_keywords(Ctc)
+    @many_keywords(Encode)
+    def encode_many(self, inputs: Inputs, task: Encode, return_errors: bool) -> Each[Embeddings]:
+        return self._many(Embeddings.join, inputs, task, return_errors)
+
+    @keywords(Ctc)
     def ctc(self, audio: Audio, task: Ctc) -> CtcTranscript:
         """Greedy text from the CTC head, with word times and log-probabilities."""
         return CtcTranscript.join(self._ctc(audio, task))
 
-    @_keywords(Ctc)
+    @keywords(Ctc)
     def ctc_stream(self, audio: Audio, task: Ctc) -> Iterator[CtcTranscript]:
         return self._ctc(audio, task)
 
-    @_keywords(Transcribe)
+    @many_keywords(Ctc)
+    def ctc_many(self, inputs: Inputs, task: Ctc, return_errors: bool) -> Each[CtcTranscript]:
+        return self._many(CtcTranscript.join, inputs, task, return_errors)
+
+    @keywords(Transcribe)
     def transcribe(self, audio: Audio, task: Transcribe) -> Transcript:
         """Text from the model's decoder or, if it has none, its CTC head."""
         return Transcript.join(self._transcribe(audio, task))
 
-    @_keywords(Transcribe)
+    @keywords(Transcribe)
     def transcribe_stream(self, audio: Audio, task: Transcribe) -> Iterator[Transcript]:
         return self._transcribe(audio, task)
 
-    @_keywords(Align)
+    @many_keywords(Transcribe)
+    def transcribe_many(
+        self, inputs: Inputs, task: Transcribe, return_errors: bool
+    ) -> Each[Transcript]:
+        return self._many(Transcript.join, inputs, task, return_errors)
+
+    @keywords(Align)
     def align(self, audio: Audio, task: Align) -> Transcript:
         """Times for every word of a known transcript, written as people write it."""
         return Transcript.join(self._align(audio, task))
 
-    @_keywords(Vad)
+    @keywords(Vad)
     def vad(self, audio: Audio, task: Vad) -> VoiceActivity:
         """Where speech is, and its probability in each frame."""
         return VoiceActivity.join(self._vad(audio, task))
 
-    @_keywords(Vad)
+    @keywords(Vad)
     def vad_stream(self, audio: Audio, task: Vad) -> Iterator[VoiceActivity]:
         return self._vad(audio, task)
 
     def run(self, audio: AudioLike, task: Task) -> Iterator[Result]:
         """The pieces of any task's result."""
-        audio, task = audio_of(audio, task)
+        return self._run(*audio_of(audio, task))
+
+    def _run(self, audio: Audio, task: Task) -> Iterator[Result]:
         if isinstance(task, Encode):
             return embeddings(self.frames, audio, task)
         if isinstance(task, Vad):
@@ -144,6 +151,17 @@ class Model:
         if isinstance(task, Transcribe):
             return self._transcribe(audio, task)
         return self._align(audio, task) if isinstance(task, Align) else self._ctc(audio, task)
+
+    def _many(
+        self, join: Callable[[Any], Answer], inputs: Inputs, task: Task, return_errors: bool
+    ) -> Each[Answer]:
+        from speechenc.pipeline.many import many_results
+
+        # A stream checks its options, and loads any decoder, before it reads anything.
+        self._run(np.zeros(0) if task.sample_rate and not task.raw else "-", task)
+        return many_results(
+            lambda *each: join(self._run(*each)), self.frames.batcher, inputs, task, return_errors
+        )
 
     def _vad(self, audio: Audio, task: Vad) -> Iterator[VoiceActivity]:
         return watched(self._detection().regions(audio, task), task)
@@ -216,10 +234,12 @@ class Model:
 
     def _helper(self, name: Name, placement: LoadOptions) -> "Model":
         """An aligner or a detector, loaded on first use."""
-        if (name := os.fspath(name)) not in self._helpers:
-            with self.stopwatch.stage("load"):
-                self._helpers[name] = Model(name, placement)
-        return self._helpers[name]
+        name = os.fspath(name)
+        with serial_numpy(), self._loading:
+            if name not in self._helpers:
+                with self.stopwatch.stage("load"):
+                    self._helpers[name] = Model(name, placement)
+            return self._helpers[name]
 
     @property
     def files(self) -> list[MappedFile]:
@@ -237,6 +257,22 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.origin, self.name
+
+    def __setstate__(self, name: str) -> None:
+        """Go by the name that the original had, which results carry."""
+        self.name = self.frames.name = name
+
+
+def _anchored(name: Name) -> str:
+    """A model's name, with a path in it made absolute."""
+    with suppress(ModelError):  # A decoder's name is judged when it is needed.
+        source, kind = parse_name(name)
+        if isinstance(source, Path):
+            return f"{source.absolute()}:{kind}" if kind else f"{source.absolute()}"
+    return os.fspath(name)
 
 
 def load(name: Name = DEFAULT_MODEL, **options: Any) -> Model:
