@@ -39,11 +39,13 @@ class TunedLowering:
             self._precision = precision_of(matrices)
         self._panels |= pack(self._isa, matrices, key, is_decoder)
 
-    def allocate(self, cache: KVCache) -> None:
+    def allocate(self, cache: KVCache, former: KVCache | None = None) -> None:
         """Make a pool with a row per head, to be read in one sweep. Unused pages cost nothing."""
         size = cache.rows * 2 * cache.head_size + self._isa.lanes
         kind = np.float32 if self._precision is Precision.FLOAT else np.float16
         self._pools[cache] = np.empty((cache.heads, size), kind)
+        if former:
+            self._pools[cache][:, : self._pools[former].shape[1]] = self._pools[former]
 
     def release(self, cache: KVCache) -> None:
         self._pools.pop(cache, None)
