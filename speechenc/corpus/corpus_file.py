@@ -8,6 +8,7 @@ from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 
+from speechenc import system
 from speechenc.corpus.job import Job, Outcome, Stamp, stamp_of
 from speechenc.corpus.output_store import Opener, OutputStore
 from speechenc.corpus.plan import Plan
@@ -181,7 +182,7 @@ class CorpusFile(OutputStore):
                 with (draft := self.drafts.folder / "part").open("wb") as file:
                     copy(file)
                 os.utime(draft, ns=(time, time))
-                draft.replace(self._folder / name)
+                system.replace(draft, self._folder / name)
 
     def _publish(self, drafts: dict[Path, Path], parts: dict[str, Stamp], layers: Layers) -> None:
         check_unprotected(() if self._overwrite else drafts)
@@ -194,7 +195,7 @@ class CorpusFile(OutputStore):
         with self.record.locked():
             self.record.add("corpus", files=stamps, layers=layers, parts=joined)
         for path, draft in drafts.items():
-            draft.replace(path)
+            system.replace(draft, path)
 
     def _remove_parts(self) -> None:
         """Remove all but the results of other runs, which a later one may still join."""

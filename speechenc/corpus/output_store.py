@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from speechenc import system
 from speechenc.corpus.job import Job, Outcome, Stamp, stamp_of
 from speechenc.corpus.plan import Plan
 from speechenc.corpus.record import Made, Record, part_of, path_of
@@ -17,7 +18,7 @@ from speechenc.files import protection_of
 from speechenc.output.destination import REMEDY, check_not_inputs, writing
 
 _HOME = ".speechenc"
-_LEADS_OUT = re.compile(rf"(^|/)(\.{{1,2}}|{re.escape(_HOME)}|)/|\0")
+_LEADS_OUT = re.compile(rf"(^|/)(\.{{1,2}}|{re.escape(_HOME)}|)/|\0", re.IGNORECASE)
 _BAD_PLACE = {
     *(errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL),
     *(errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.EACCES),
@@ -79,7 +80,7 @@ class OutputStore(ABC):
             try:
                 output.parent.mkdir(parents=True, exist_ok=True)
                 self.record.add_input(job, outcome, self._name(job), stamp_of(draft))
-                draft.replace(output)
+                system.replace(draft, output)
             except OSError as error:
                 if error.errno not in _BAD_PLACE:
                     raise
@@ -119,9 +120,7 @@ class Folder(OutputStore):
     def __init__(self, plan: Plan, opener: Opener) -> None:
         folder = plan.destination.folder
         assert folder
-        for job in plan.jobs:
-            if _LEADS_OUT.search(job.id):
-                raise UsageError(f"the id {job.id!r} does not name a file within {folder}")
+        _check_names([job.id for job in plan.jobs], folder, plan.destination.format)
         output_of = partial(_output_in, folder, plan.destination.format)
         if plan.request.run.overwrite:
             check_not_inputs(map(output_of, plan.jobs), plan.files_read())
@@ -143,6 +142,15 @@ class Folder(OutputStore):
         if not self._is_own(made, job):
             return f"{path}: it was made from another input, {made.path}; {REMEDY}"
         return protection_of(path, REMEDY)
+
+
+def _check_names(ids: list[str], folder: Path, format: str) -> None:
+    first: dict[str, str] = {}
+    for id in ids:
+        if _LEADS_OUT.search(id) or not system.can_name_file(f"{id}.{format}"):
+            raise UsageError(f"the id {id!r} does not name a file within {folder}")
+        if (other := first.setdefault(os.path.normcase(id), id)) != id:
+            raise UsageError(f"the ids {other!r} and {id!r} name the same file within {folder}")
 
 
 def _output_in(folder: Path, format: str, job: Job) -> str:

@@ -1,9 +1,10 @@
 """Planning a run: which results there will be, what each is called and where it goes."""
 
 # Links keep their names, and pathlib is slow for 100,000 paths.
-# ruff: noqa: PTH100, PTH112, PTH122
+# ruff: noqa: PTH112, PTH122
 
 import os
+import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ from speechenc.output.destination import (
 )
 from speechenc.output.formats import writer_for
 from speechenc.output.sink import Writer
+from speechenc.system import from_root
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,10 @@ class Plan:
 
 def _below_shared(paths: list[str], folders: list[str]) -> list[str]:
     """Each path below the folder that all share."""
-    absolute = [os.path.abspath(path) for path in paths]
+    absolute = [from_root(path) for path in paths]
     if not absolute:
         return []
-    shared = os.path.commonpath({*map(os.path.dirname, absolute), *map(os.path.abspath, folders)})
+    shared = posixpath.commonpath({*map(posixpath.dirname, absolute), *map(from_root, folders)})
     return [path[len(shared) :].lstrip("/") for path in absolute]
 
 

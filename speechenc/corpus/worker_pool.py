@@ -22,6 +22,7 @@ from speechenc.output.destination import writing
 from speechenc.output.sink import Sink
 from speechenc.pipeline.batching import MOST_IN_A_PASS
 from speechenc.pipeline.capacity import spare_files, spare_threads
+from speechenc.system import interruptibly
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -86,10 +87,14 @@ def bounded_map(
         started += map(start, itertools.islice(items, max(room() - len(started), 0)))
         if not started:
             return
-        ended, _ = wait(started[:1] if in_order else started, return_when=FIRST_COMPLETED)
+        ended = interruptibly(partial(_ended, started[:1] if in_order else started))
         for future in [each for each in started if each in ended]:
             started.remove(future)
             yield future.result()
+
+
+def _ended(futures: list[Future[Answer]], seconds: float | None) -> set[Future[Answer]]:
+    return wait(futures, seconds, FIRST_COMPLETED).done
 
 
 def _check_weights(spec: TaskSpec, model: Model) -> None:

@@ -51,7 +51,7 @@ def last_given(options: object, name: str) -> str | None:
 def choose_destination(request: Request, is_corpus: bool) -> Destination:
     task, output = request.task, last_given(request.run, "output")
     format = last_given(request.run, "format") or request.formatting.format
-    if output and (output.endswith("/") or os.path.isdir(output)):  # noqa: PTH112
+    if output and (output.endswith(("/", os.sep)) or os.path.isdir(output)):  # noqa: PTH112
         if format in CONTAINERS:
             raise UsageError(f"{format} holds a whole corpus; give `-o FILE.{format}`")
         return Destination(format or task.folder_format, folder=Path(output))

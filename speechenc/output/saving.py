@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+from speechenc import system
 from speechenc.errors import AudioError
 from speechenc.output.destination import CONTAINERS, Destination, scratch_folder, target, writing
 from speechenc.output.sink import Sink, Writer, failure_line
@@ -43,4 +44,4 @@ def _pack(
         drafts = container.pack([folder / "part"], layers, folder)
         drafts |= container.index([(id, size)], layers, folder)
         for place, draft in drafts.items():
-            draft.replace(place)
+            system.replace(draft, place)
