@@ -1,90 +1,113 @@
-"""Check a GPU: every family's parity with no fallback, then timings beside transformers on it.
+"""Race the encoders on a GPU against transformers on it. `.ci/gpu` builds ggml and runs this.
 
     python -m benchmarks.gpu                      # CUDA
     python -m benchmarks.gpu -d metal --torch-device mps moonshine-tiny
 
-It needs the `reference` group and pytest, and no corpus. Times run from samples on the host to
-embeddings on the host. transformers gets a batch of one, in float16 unless it is on the CPU.
+It needs the `reference` group, and no download: the weights are random, at the published sizes.
+Times run from samples on the host to embeddings on the host. transformers is in float16, and gets
+a corpus sorted by length, in padded batches without masks.
 """
 
 import argparse
-import os
 import statistics
-import subprocess
 import sys
 import timeit
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
+import numpy as np
+
 import speechenc
-from benchmarks.materials import prepare
+from reference import load_reference, save_published
 from reference.checkpoints import voice_like
 from reference.corpus import COSINE, cosines
 
 MODELS = [
-    *("moonshine-tiny", "whisper-base", "wav2vec2-base-960h"),
-    *("qwen3-asr-0.6b", "granite-speech-4.1-2b", "w2v-bert-2.0"),
+    *("moonshine-tiny", "whisper-base", "whisper-large-v3-turbo", "wav2vec2-base-960h"),
+    *("qwen3-asr-0.6b", "granite-speech-4.1-2b", "w2v-bert-2.0", "parakeet-tdt-0.6b-v3"),
 ]
+KINDS = ("f16", "q8_0")
+RATE, CORPUS, BATCH = 16000, 48, 16
 
 
-def check_parity(device):
-    # Left to themselves, CUDA and Vulkan multiply float32 with 10-bit mantissas.
-    exact = {"NVIDIA_TF32_OVERRIDE": "0", "GGML_VK_DISABLE_F16": "1"}
-    environment = os.environ | exact | {"SPEECHENC_TEST_DEVICES": device}
-    tests = Path(__file__).parents[1] / "tests" / "backends" / "test_parity.py"
-    return subprocess.call([sys.executable, "-m", "pytest", tests], env=environment) == 0
+def prepare(name, folder):
+    if not (checkpoint := folder / name).exists():
+        save_published(name, checkpoint)
+    for kind in KINDS:
+        if not (path := folder / f"{name}.{kind}.gguf").exists():
+            speechenc.convert(checkpoint, path, type=kind)
+
+
+def seconds(run, clips):
+    return timeit.timeit(partial(run, clips), number=1)
 
 
 def measured(run, samples, rounds):
-    """The result, and the median seconds of a length seen before and of a new one."""
-    result = run(samples)
-    repeated = timeit.repeat(partial(run, samples), number=1, repeat=rounds)
-    clips = [samples[: -640 * (number + 1)] for number in range(rounds)]
-    new = [timeit.timeit(partial(run, clip), number=1) for clip in clips]
-    return result, statistics.median(repeated), statistics.median(new)
+    """Median seconds of a clip at a length seen before and at a new one, and those of a corpus."""
+    random, speech = np.random.default_rng(0), voice_like(20 * RATE)
+    corpora = [[speech[:end] for end in random.integers(2 * RATE, 20 * RATE, CORPUS)] for _ in "ab"]
+    repeated = [seconds(run, [samples]) for _ in range(3 + rounds)][3:]
+    new = [seconds(run, [samples[: -1280 * (number + 1)]]) for number in range(rounds)]
+    corpus = min(seconds(run, each) for each in corpora)
+    return statistics.median(repeated), statistics.median(new), corpus
 
 
 def with_transformers(checkpoint, device, samples, rounds):
-    """The output in float32 on the CPU, and the measurements on the device."""
+    """Its output in float32, its times, and the seconds of one clip without the front end."""
     import torch
 
-    from reference import load_reference
+    reference = load_reference(checkpoint)
+
+    def features(clips, dtype=torch.float16):
+        padded = [np.pad(clip, (0, len(clips[-1]) - len(clip))) for clip in clips]
+        return torch.cat([reference.features(clip) for clip in padded]).to(device, dtype)
 
     @torch.inference_mode()
-    def run(clip, device="cpu", dtype=torch.float32):
-        output = model(front_end.features(clip).to(device, dtype))
+    def network(batch):
+        output = reference(batch)
         return output.reshape(-1, output.shape[-1]).float().cpu().numpy()
 
-    front_end, model = load_reference(checkpoint), load_reference(checkpoint)
-    expected, dtype = run(samples), torch.float32 if device == "cpu" else torch.float16
-    model.to(device, dtype)
-    return expected, measured(partial(run, device=device, dtype=dtype), samples, rounds)
+    def run(clips):
+        clips = sorted(clips, key=len)
+        for first in range(0, len(clips), size):
+            network(features(clips[first : first + size]))
+
+    size = 1 if checkpoint.name.startswith("qwen3") else BATCH  # Its reference takes one clip.
+    reference.to(device)
+    expected = network(features([samples], torch.float32))
+    reference.half()
+    times, batch = measured(run, samples, rounds), features([samples])
+    return expected, times, statistics.median(seconds(network, batch) for _ in range(rounds))
 
 
 def compare(name, options):
     """Print a model's rows; return whether they are accurate and free of fallbacks."""
-    setup = prepare(name, options.folder / name, threads=None)
-    samples, is_reliable = voice_like(round(16000 * options.seconds)), True
-    expected, theirs = with_transformers(
-        setup.checkpoint, options.torch_device, samples, options.rounds
+    samples, is_reliable = voice_like(round(RATE * options.seconds)), True
+    expected, theirs, alone = with_transformers(
+        options.folder / name, options.torch_device, samples, options.rounds
     )
 
-    def show(tool, result, repeated, new, fallbacks=""):
+    def show(tool, times, *notes):
+        pairs = zip(times, theirs, strict=True)
+        cells = (f"{1000 * own:.1f} | {other / own:.2f}" for own, other in pairs)
+        print("|", " | ".join([name, tool, *cells, *notes]), "|", flush=True)
+
+    show("transformers", theirs, "", f"{1000 * alone:.1f} ms without the front end")
+    for kind in KINDS:
+        path = options.folder / f"{name}.{kind}.gguf"
+        with speechenc.load(path, device=options.device) as model, ThreadPoolExecutor(32) as pool:
+            encode = partial(model.encode, sample_rate=RATE)
+
+            def run(clips, encode=encode):
+                return list((pool.map if clips[1:] else map)(encode, clips))
+
+            result = encode(samples).embeddings
+            times, fallbacks = measured(run, samples, options.rounds), model.engine.fallbacks
         cosine = cosines(result, expected[: len(result)]).mean()  # Less Whisper's padding.
-        pairs = zip((repeated, new), theirs[1:], strict=True)
-        times = " | ".join(f"{1000 * own:.1f} | {other / own:.2f}" for own, other in pairs)
-        print(f"| {name} | {tool} | {times} | {cosine:.5f} | {fallbacks} |", flush=True)
-        return cosine
-
-    show(f"transformers on {options.torch_device}", *theirs)
-    for kind in ("f16", "q8_0"):
-        with speechenc.load(setup.gguf(kind), device=options.device) as model:
-
-            def run(clip, model=model):
-                return model.encode(clip, sample_rate=16000).embeddings
-
-            ours, fallbacks = measured(run, samples, options.rounds), sorted(model.engine.fallbacks)
-        cosine = show(f"speechenc {kind}", *ours, ", ".join(fallbacks) or "none")
+        notes = " ".join(f"{each} on the CPU" for each in fallbacks)
+        show(f"speechenc {kind}", times, f"{cosine:.5f}", notes)
         is_reliable &= cosine > COSINE[kind] and not fallbacks
     return is_reliable
 
@@ -96,15 +119,17 @@ def main():
     parser.add_argument("--torch-device", default="cuda")
     parser.add_argument("--seconds", type=float, default=11)
     parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--skip-parity", action="store_true")
-    parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"))
+    parser.add_argument("--prepare", action="store_true", help="only write the model files")
+    parser.add_argument("--folder", type=Path, default=Path("build/gpu/models"))
     options = parser.parse_args()
-    if status := subprocess.call([sys.executable, "-m", "speechenc", "devices", options.device]):
-        sys.exit(status)
-    verdicts = [options.skip_parity or check_parity(options.device)]
-    print("\n| model | tool | repeated, ms | ratio | new length, ms | ratio | cosine | fallbacks |")
-    print("|---|---|--:|--:|--:|--:|--:|---|")
-    verdicts += [compare(name, options) for name in options.models]
+    options.folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(prepare, options.models, repeat(options.folder)))
+    if options.prepare:
+        return
+    print("| model | tool | repeated, ms | ratio | new length, ms | ratio ", end="")
+    print(f"| {CORPUS} clips, ms | ratio | cosine | |\n|---|---|{'--:|' * 7}---|")
+    verdicts = [compare(name, options) for name in options.models]
     sys.exit(0 if all(verdicts) else "error: some results are wrong, or fell back to the CPU")
 
 

@@ -15,6 +15,12 @@ def family_modules():
     return [importlib.import_module(f"reference.families.{path.stem}") for path in paths]
 
 
+def save_published(name, folder):
+    """A checkpoint of random weights whose encoder has that model's size."""
+    makers = [getattr(module, "PUBLISHED", {}) for module in family_modules()]
+    next(each[name] for each in makers if name in each)(folder)
+
+
 def load_reference(folder):
     model_type = json.loads(Path(folder, "config.json").read_text())["model_type"]
     return next(each for each in family_modules() if model_type in each.MODEL_TYPES).Model(folder)

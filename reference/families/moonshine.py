@@ -1,3 +1,5 @@
+from functools import partial
+
 import torch
 from tokenizers import Tokenizer, models
 from transformers import MoonshineConfig, MoonshineForConditionalGeneration
@@ -26,15 +28,9 @@ class Model(EncoderDecoder):
         return self.whole.model.encoder.layers, {}
 
 
-def _save(folder):
+def _save(folder, **sizes):
     tokens = ["<unk>", "<s>", "</s>", *"▁abc", "▁a"]
-    config = MoonshineConfig(
-        vocab_size=len(tokens),
-        hidden_size=96,
-        intermediate_size=128,
-        encoder_num_hidden_layers=2,
-        decoder_num_hidden_layers=1,
-    )
+    config = MoonshineConfig(vocab_size=len(tokens), decoder_num_hidden_layers=1, **sizes)
     MoonshineForConditionalGeneration(config).save_pretrained(folder)
     numbers = {token: number for number, token in enumerate(tokens)}
     tokenizer = Tokenizer(models.BPE(numbers, [("▁", "a")], unk_token="<unk>"))
@@ -42,4 +38,7 @@ def _save(folder):
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
-SMALL = {"moonshine": _save}
+SMALL = {
+    "moonshine": partial(_save, hidden_size=96, intermediate_size=128, encoder_num_hidden_layers=2)
+}
+PUBLISHED = {"moonshine-tiny": _save}

@@ -119,3 +119,7 @@ SMALL = {
     "parakeet-rnnt": partial(_save, ParakeetForRNNT),
     "parakeet-ctc": partial(_save, ParakeetForCTC),
 }
+_SIZES = dict(hidden_size=1024, num_hidden_layers=24, num_attention_heads=8, intermediate_size=4096)
+PUBLISHED = {
+    "parakeet-tdt-0.6b-v3": partial(SMALL["parakeet"], **_SIZES, subsampling_conv_channels=256)
+}

@@ -71,3 +71,5 @@ SMALL = {
     "w2v-bert": save,
     "w2v-bert-ctc": partial(save, symbols=[*"|abcé", "[UNK]", "[PAD]"], add_adapter=True),
 }
+_SIZES = dict(hidden_size=1024, num_hidden_layers=24, intermediate_size=4096)
+PUBLISHED = {"w2v-bert-2.0": partial(save, **_SIZES, num_attention_heads=16)}

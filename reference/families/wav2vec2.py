@@ -95,3 +95,11 @@ SMALL = {
         feat_proj_layer_norm=False,
     ),
 }
+
+
+def _save_base(folder):
+    AutoModel.from_config(AutoConfig.for_model("wav2vec2")).save_pretrained(folder)
+    Wav2Vec2FeatureExtractor().save_pretrained(folder)
+
+
+PUBLISHED = {"wav2vec2-base-960h": _save_base}

@@ -44,7 +44,7 @@ class Model(EncoderDecoder):
         return found | {"features": self.features(samples)[0].T[: -(-len(samples) // 160)].numpy()}
 
 
-def _save(folder, bands, languages):
+def _save(folder, bands, languages, width=64, layers=2, heads=2):
     tasks = ["translate", "transcribe", "startoflm", "startofprev", "nospeech", "notimestamps"]
     special = [f"<|{name}|>" for name in ["endoftext", "startoftranscript", *languages, *tasks]]
     numbers = {token: number for number, token in enumerate([*"Ġab", "Ġa"])}
@@ -52,13 +52,13 @@ def _save(folder, bands, languages):
     config = WhisperConfig(
         vocab_size=end + len(special),
         num_mel_bins=bands,
-        d_model=64,
-        encoder_layers=2,
+        d_model=width,
+        encoder_layers=layers,
         decoder_layers=1,
-        encoder_attention_heads=2,
-        decoder_attention_heads=2,
-        encoder_ffn_dim=256,
-        decoder_ffn_dim=256,
+        encoder_attention_heads=heads,
+        decoder_attention_heads=heads,
+        encoder_ffn_dim=4 * width,
+        decoder_ffn_dim=4 * width,
         max_target_positions=16,
         pad_token_id=end,
         bos_token_id=end,
@@ -82,4 +82,8 @@ def _save(folder, bands, languages):
 SMALL = {
     "whisper": partial(_save, bands=80, languages=["en"]),
     "whisper-v3": partial(_save, bands=128, languages=["en", "zh", "yue"]),
+}
+PUBLISHED = {
+    "whisper-base": partial(SMALL["whisper"], width=512, layers=6, heads=8),
+    "whisper-large-v3-turbo": partial(SMALL["whisper-v3"], width=1280, layers=32, heads=20),
 }

@@ -6,6 +6,7 @@ from speechenc.engines.buffers import Buffers
 from speechenc.engines.graph import Graph
 from speechenc.engines.kv_cache import KVCache
 from speechenc.engines.native import Node
+from speechenc.engines.stock.abilities import abilities_of
 from speechenc.engines.stock.attention_builder import AttentionBuilder
 from speechenc.engines.stock.builder import GraphBuilder
 from speechenc.engines.stock.flash import flash_size
@@ -41,7 +42,7 @@ class StockLowering:
             pool.close()
 
     def lower(self, graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
-        shaping = Shaping(graph)
+        shaping = Shaping(graph, abilities_of(self._buffers.device))
         attention = AttentionBuilder(shaping, self._pools, self._flash_size)
         return GraphBuilder(shaping, attention, self._weights).lower(outputs)
 

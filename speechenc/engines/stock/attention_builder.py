@@ -65,10 +65,10 @@ class AttentionBuilder:
         # Relative scores would be a mask for each head, which CUDA's flash attention refuses.
         padded = self._flash_size(size) if step.origin is None else None
         for firsts, lengths, count in runs(tensor.segments, tensor.sources[1].segments):
-            queries = shaping.heads(sources[0], firsts[0], lengths[0], count, size)
-            keys, values = (
-                shaping.heads(x, firsts[1], lengths[1], count, size) for x in sources[1:3]
-            )
+            heads = shaping.view_of_heads if padded else shaping.heads
+            queries = heads(sources[0], firsts[0], lengths[0], count, size)
+            keys = heads(sources[1], firsts[1], lengths[1], count, size)
+            values = shaping.view_of_heads(sources[2], firsts[1], lengths[1], count, size)
             mask = None
             if step.causal:
                 causal = partial(_causal_mask, lengths[0], bool(padded))
@@ -141,7 +141,8 @@ class AttentionBuilder:
         shape = (pool.head_size, span, cache.heads)
         keys = self._make(ggml.ggml_view_3d, entries, *shape, row, head, 0)
         values = self._make(ggml.ggml_view_3d, entries, *shape, row, head, cache.heads * head)
-        queries = self._shaping.heads(queries, 0, tensor.rows, 1, cache.head_size)
+        heads = self._shaping.view_of_heads if pool.is_flash else self._shaping.heads
+        queries = heads(queries, 0, tensor.rows, 1, cache.head_size)
         seen = partial(_stream_mask, index, tensor.rows, span, pool.is_flash)
         mask = self._leaf(("mask", seen.args), seen)
         if pool.is_flash:

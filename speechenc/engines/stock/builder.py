@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from speechenc.arrays import Floats, Indices
+from speechenc.arrays import Indices
 from speechenc.engines import tensor as steps
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.stock.attention_builder import AttentionBuilder
+from speechenc.engines.stock.depthwise import weighted_sum
 from speechenc.engines.stock.lstm import recur
 from speechenc.engines.stock.resident import ResidentWeights
 from speechenc.engines.stock.shaping import Shaping, runs
@@ -48,7 +49,7 @@ class GraphBuilder:
             case steps.Product(matrix, table):
                 return self._product(x, matrix, table)
             case steps.WeightedSum(table, weights):
-                return self._weighted_sum(x, table, weights)
+                return weighted_sum(shaping, x, table, self._weights.array(weights))
             case steps.Lookup(table):
                 return shaping.lookup(x, table)
             case steps.EmbedLevels() as step:
@@ -97,12 +98,6 @@ class GraphBuilder:
             rows = rows if table is None else shaping.lookup(rows, table)
             results.append(shaping.product(weights, rows))
         return shaping.concatenate(results, axis=0)
-
-    def _weighted_sum(self, x: Node, table: Indices, weights: Floats) -> Node:
-        make, (count, width) = self._make, weights.shape
-        found = make(ggml.ggml_reshape_3d, self._shaping.lookup(x, table), width, count, len(table))
-        terms = self._shaping.transposed(make(ggml.ggml_mul, found, self._weights.array(weights)))
-        return make(ggml.ggml_reshape_2d, make(ggml.ggml_sum_rows, terms), width, len(table))
 
     def _embed_levels(self, x: Node, step: steps.EmbedLevels) -> Node:
         """A product with one-hot rows, since looking all the rows up would take gigabytes."""
