@@ -205,8 +205,8 @@ class Engine:
                 self.files, self.watch = [], Watch()
                 self._scheduler.close()
                 self._discard_program()
-                self._buffers.close()
                 self._lowering.close()
+                self._buffers.close()
 
 
 def _download(node: Node, tensor: Tensor) -> list[Floats]:

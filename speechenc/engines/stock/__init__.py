@@ -34,8 +34,10 @@ class StockLowering:
         """The padded head size for flash attention, or `None`: `f32` rules out its 16 bits."""
         return None if self._is_exact else flash_size(self._buffers.device, head_size)
 
-    def allocate(self, cache: KVCache) -> None:
+    def allocate(self, cache: KVCache, former: KVCache | None = None) -> None:
         self._pools[cache] = ResidentCache(self._buffers, cache, self._flash_size(cache.head_size))
+        if former:
+            self._pools[cache].copy_from(self._pools[former])
 
     def release(self, cache: KVCache) -> None:
         if pool := self._pools.pop(cache, None):
@@ -47,4 +49,6 @@ class StockLowering:
         return GraphBuilder(shaping, attention, self._weights).lower(outputs)
 
     def close(self) -> None:
+        for cache in list(self._pools):
+            self.release(cache)
         self._weights.close()
