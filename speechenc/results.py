@@ -236,6 +236,8 @@ class Progress:
     """The seconds that all should add up to, if the recording says."""
     is_last: bool
     excerpt: Excerpt
+    is_pause: bool = False
+    """Whether live speech has paused at the end of this window."""
 
 
 def layers_of(piece: Result) -> tuple[Layer, ...]:
