@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from speechenc import __version__
-from speechenc.cli import audio_commands, bench_commands, model_commands
+from speechenc.cli import audio_commands, bench_commands, model_commands, serve_command
 from speechenc.cli.help import Command
 from speechenc.cli.messages import print_error
 from speechenc.engines.bus_errors import survive_cut_files
@@ -28,6 +28,7 @@ for command in (
     audio_commands.transcribe,
     audio_commands.align,
     audio_commands.vad,
+    serve_command.serve,
     bench_commands.bench,
     bench_commands.devices,
     model_commands.info,

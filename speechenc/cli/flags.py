@@ -130,6 +130,8 @@ _FLAGS = {
 """By the option's name in Python, in the order of the help."""
 
 Quiet = Annotated[bool, _FLAGS["quiet"]]
+Device = Annotated[str, _FLAGS["device"]]
+ThreadCounts = Annotated[list[str] | None, _FLAGS["threads"]]
 CpuMask = Annotated[str | None, _FLAGS["cpu_mask"]]
 Waiting = Annotated[Wait | None, _FLAGS["wait"]]
 AsJson = Annotated[bool, _output("--json", "Print JSON.")]
