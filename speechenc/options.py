@@ -268,16 +268,18 @@ class RunOptions:
     """The inputs of a run, where their results go, and who works on them."""
 
     inputs: Sequence[str] = ()
-    manifest: str | None = None
+    manifests: Sequence[str] = ()
     each_channel: bool = False
     shard: tuple[int, int] | None = None
-    output: str | None = None
+    outputs: Sequence[str] = ()
+    formats: Sequence[str] = ()
+    """Of the outputs whose names do not say."""
     overwrite: bool = False
     workers: int | None = None
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
-        if bool(self.inputs) == bool(self.manifest):
+        if bool(self.inputs) == bool(self.manifests):
             raise UsageError("give files, folders or - as INPUT, or else --manifest FILE")
         if self.shard and not 0 <= self.shard[0] < self.shard[1]:
             index, count = self.shard
@@ -287,6 +289,8 @@ class RunOptions:
 
 
 Options = TypeVar("Options")
+_REPEATABLE = ("manifest", "output", "format")
+"""Each takes one value or several, which `RunOptions` holds under its plural."""
 
 
 def field_names(*kinds: Any) -> set[str]:
@@ -310,14 +314,18 @@ class Request:
 
     @classmethod
     def of(cls, task: type[Task], model: Name | None = None, **values: Any) -> Self:
+        for name in _REPEATABLE:
+            given = values.pop(name, None) or ()
+            several = [given] if isinstance(given, str | os.PathLike) else given
+            values[f"{name}s"] = [os.fspath(each) for each in several if each]
         if unknown := values.keys() - field_names(task, LoadOptions, FormatOptions, RunOptions):
             raise TypeError(f"{task.name} takes no option {min(unknown)!r}")
         if values.get("channel") == "each":
             values |= {"channel": "mix", "each_channel": True}
         if values.get("device", "auto") == "auto":
             values["device"] = task.auto_device
-        if values.get("format") is not None:
-            check_choice("format", values["format"], task.formats)
+        for format in values["formats"]:
+            check_choice("format", format, task.formats)
         return cls(
             os.fspath(model or task.default_model),
             options_from(values, task),

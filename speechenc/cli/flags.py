@@ -84,7 +84,8 @@ _FLAGS = {
     "max_line_count": _subtitles("--max-line-count N", "Lines in a cue.", min=1),
     "output": _output(
         "-o --output PATH",
-        "A file, whose suffix sets the format, or a FOLDER/ with a file for each input.",
+        "A file, whose suffix sets the format, or a FOLDER/ with a file for each input. "
+        "Repeat it for several formats from one run.",
         show_default="standard output",
     ),
     "overwrite": _output(
@@ -115,7 +116,7 @@ _FLAGS = {
     "sample_rate": _audio("--rate HZ", "The sample rate of --raw."),
     "channels": _audio("--channels N", "The channels of --raw.", show_default="1"),
     "manifest": _corpora(
-        "--manifest FILE", "In place of INPUT: paths, wav.scp, NeMo JSON lines or CSV."
+        "--manifest FILE", "In place of INPUT: paths, CSV, or that of Kaldi, NeMo, lhotse, fairseq."
     ),
     "workers": _corpora("-j --jobs N", "Workers, which share the weights and the threads."),
     "shard": _corpora("--shard I/N", "Take every Nth input, from number I (0 is the first)."),
@@ -150,6 +151,8 @@ def _number_or_word(text: str) -> int | str:
 
 _AS_TEXT: dict[str, tuple[Any, Callable[[Any], object]]] = {
     "inputs": (list[str], list),
+    "manifest": (list[str], list),
+    "output": (list[str], list),
     "layer": (str, str),
     "aligner": (str, str),
     "vad": (str, str),
@@ -179,14 +182,15 @@ def _parameters(task: type[Task], without: list[str]) -> list[inspect.Parameter]
     )
     parameters = [
         _parameter("model", str, model, task.default_model),
-        _parameter("format", str | None, format, None),
+        _parameter("format", list[str] | None, format, None),
     ]
     kinds = (task, LoadOptions, FormatOptions, RunOptions, ProcessOptions)
     declared = {each.name: each for kind in kinds for each in fields(kind)}
     for name, flag in _FLAGS.items():
-        if name in declared and name not in (*without, *task.lacks):
-            kind = _AS_TEXT[name][0] | None if name in _AS_TEXT else declared[name].type
-            default = None if name == "inputs" else declared[name].default
+        field = declared.get(name) or declared.get(f"{name}s")
+        if field and name not in (*without, *task.lacks):
+            kind = _AS_TEXT[name][0] | None if name in _AS_TEXT else field.type
+            default = None if field.default == () else field.default
             parameters.append(_parameter(name, kind, flag, default))
     return parameters
 

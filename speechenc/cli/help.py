@@ -1,9 +1,12 @@
 """Help pages. Typer's own name Python types, and leave little of 80 columns for the text."""
 
 import inspect
+from copy import copy
 from typing import Any
 
 from typer.core import TyperArgument, TyperCommand, TyperOption
+
+from speechenc.errors import UsageError
 
 Entry = tuple[str, str, str]
 """What to type, what it means, and any default."""
@@ -32,6 +35,23 @@ class Command(TyperCommand):
                 title = each.rich_help_panel or "Options"
                 sections.setdefault(title, []).append(_described(each, context))
         return {title: section for title, section in sections.items() if section}
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse two values for an option that takes one. Typer would keep the last in silence."""
+        parser = self.make_parser(ctx)
+        options = (each for each in self.params if isinstance(each, TyperOption))
+        single = [copy(each) for each in options if not (each.multiple or each.is_flag)]
+        for option in single:
+            option.multiple = True
+            option.add_to_parser(parser, ctx)
+        given, _, _ = parser.parse_args([*args])
+        for option in () if ctx.resilient_parsing else single:
+            if len(values := dict.fromkeys(given.get(option.name or "", ()))) > 1:
+                first, second, *_ = values
+                raise UsageError(
+                    f"{option.opts[-1]} is given as {first} and {second}; give it once"
+                )
+        return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (each for each in self.params if isinstance(each, TyperArgument))

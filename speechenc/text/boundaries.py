@@ -8,7 +8,7 @@ from unicodedata import category
 from speechenc.spacing import HAN_AND_KANA
 
 # The others are Thai, Lao, Tibetan, Burmese and Khmer.
-_UNSPACED = f"[{HAN_AND_KANA}\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]"  # It is slow to compile.
+UNSPACED = f"[{HAN_AND_KANA}\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]"  # It is slow to compile.
 _STOPS = ".!?\u2026\u3002\uff01\uff1f\u061f\u06d4\u0964\u0965"
 _COMMAS = ",;:\u2013\u2014\u3001\uff0c\uff1b\uff1a\u060c\u061b"
 _NEVER_FIRST = "ぁぃぅぇぉっゃゅょゎァィゥェォッャュョヮー々・%\uff05ะาำๆ"
@@ -32,7 +32,7 @@ def opens(character: str) -> bool:
 
 def may_part(before: str, after: str) -> bool:
     """Whether a word may end between two characters that have no space between them."""
-    return bool(re.search(_UNSPACED, before + after)) and not closes(after) and not opens(before)
+    return bool(re.search(UNSPACED, before + after)) and not closes(after) and not opens(before)
 
 
 def words_of(text: str) -> list[str]:
