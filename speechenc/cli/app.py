@@ -12,6 +12,7 @@ from speechenc import __version__
 from speechenc.cli import audio_commands, bench_commands, model_commands, serve_command
 from speechenc.cli.help import Command
 from speechenc.cli.messages import print_error
+from speechenc.cli.quick import for_arguments
 from speechenc.engines.bus_errors import survive_cut_files
 from speechenc.errors import SpeechencError, UsageError
 
@@ -53,7 +54,8 @@ def _without_command(
 
 def run(arguments: list[str] | None = None) -> int:
     try:
-        return int(app(arguments, prog_name="speechenc", standalone_mode=False) or 0)
+        needed = for_arguments(app, sys.argv[1:] if arguments is None else arguments)
+        return int(needed(arguments, prog_name="speechenc", standalone_mode=False) or 0)
     except typer.TyperException as error:
         message = error.format_message().replace("Value error, ", "").removesuffix(".")
         print_error(f"{message} (see --help)")

@@ -4,7 +4,9 @@ import inspect
 from copy import copy
 from typing import Any
 
-from typer.core import TyperArgument, TyperCommand, TyperOption
+from typer.core import TyperArgument, TyperOption
+
+from speechenc.cli.quick import QuickCommand
 
 from speechenc.errors import UsageError
 
@@ -14,7 +16,7 @@ Entry = tuple[str, str, str]
 _TERM_COLUMNS = 25
 
 
-class Command(TyperCommand):
+class Command(QuickCommand):
     """A command whose docstring gives examples, in the lines that begin with `speechenc`."""
 
     @property
