@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speechenc.arrays import Floats, Seconds
+from speechenc.options import FormatOptions, Name
 from speechenc.spacing import joined
 
 Layer = int | Literal["features", "encoder", "output", "ctc"]
@@ -79,6 +80,16 @@ class Result:
     def span(self) -> dict[str, Any]:
         """The fields that every kind of result has, by name."""
         return {each.name: getattr(self, each.name) for each in fields(Result)}
+
+    def save(self, path: Name, *, id: str | None = None, source: Name = "", **options: Any) -> None:
+        """Write it as its command would, in the format of the suffix.
+
+        `source` is the audio's path, for formats that name it. `id` is by default the stem of that,
+        or else of `path`. The options are those of `FormatOptions`.
+        """
+        from speechenc.output.whole_results import save
+
+        save(self, path, FormatOptions(**options), id, source)
 
 
 Piece = TypeVar("Piece", bound=Result)

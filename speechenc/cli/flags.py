@@ -56,7 +56,7 @@ def model_names() -> list[str]:
 _FLAGS = {
     "inputs": Argument(metavar="INPUT...", help="Audio or video files, folders, or - for a pipe."),
     "layer": own(
-        "--layer LAYERS", "output, encoder, features, all, or blocks: 6 or 0,6,12 or 3-9."
+        "--layer LAYERS", "output, encoder, features, all, or blocks: 6, -1, 0,6,12 or 3-9."
     ),
     "pool": own("--pool", "Reduce the frames to one vector."),
     "dtype": own("--dtype", "The type of the values written."),
