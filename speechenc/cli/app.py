@@ -54,8 +54,10 @@ def _without_command(
 
 def run(arguments: list[str] | None = None) -> int:
     try:
-        needed = for_arguments(app, sys.argv[1:] if arguments is None else arguments)
-        return int(needed(arguments, prog_name="speechenc", standalone_mode=False) or 0)
+        # On Windows, typer would look for wildcards and variables in every argument, prompts too.
+        given = sys.argv[1:] if arguments is None else arguments
+        needed = for_arguments(app, given)
+        return int(needed(given, prog_name="speechenc", standalone_mode=False) or 0)
     except typer.TyperException as error:
         message = error.format_message().replace("Value error, ", "").removesuffix(".")
         print_error(f"{message} (see --help)")

@@ -15,6 +15,7 @@ from typer import Argument, Option
 from speechenc.engines.threads.counts import Wait, configure_process, parse_threads
 from speechenc.errors import UsageError
 from speechenc.options import FormatOptions, LoadOptions, RunOptions, Task
+from speechenc.system import with_wildcards_expanded
 
 MODEL_HELP = (
     "A name from `speechenc models`, a GGUF file, a checkpoint folder or org/repo. "
@@ -150,7 +151,7 @@ def _number_or_word(text: str) -> int | str:
 
 
 _AS_TEXT: dict[str, tuple[Any, Callable[[Any], object]]] = {
-    "inputs": (list[str], list),
+    "inputs": (list[str], with_wildcards_expanded),
     "manifest": (list[str], list),
     "output": (list[str], list),
     "layer": (str, str),
