@@ -1,0 +1,1 @@
+"""Sharing one engine among threads: whose work runs next, and what runs with it."""
