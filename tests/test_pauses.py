@@ -25,8 +25,8 @@ def talk(*lengths):
     return np.concatenate(gains, dtype=np.float32) * noise(sum(map(len, gains)) / RATE)
 
 
-def spans(samples, longest, eager=False):
-    return [(each.start / RATE, each.end / RATE) for each in utterances([samples], longest, eager)]
+def spans(samples, longest):
+    return [(each.start / RATE, each.end / RATE) for each in utterances([samples], longest)]
 
 
 def test_silence_and_steady_sound_hold_no_speech():
@@ -77,31 +77,15 @@ def test_soft_speech_beside_loud_sound_is_not_left_out():
     assert spans(samples, 50)[0][0] == 0
 
 
-def test_a_live_stream_gives_each_part_soon_after_its_pause():
-    samples, read = talk(2, 1, 2, 1, 2), []
-
-    def pieces():
-        for start in range(0, len(samples), 1600):
-            read.append(start / RATE)
-            yield samples[start : start + 1600]
-
-    first, second, _ = [(each.end / RATE, read[-1]) for each in utterances(pieces(), 30, True)]
-    assert 2 < first[0] <= first[1] < 3
-    assert 5 < second[0] <= second[1] < 6
-
-
 @given(
     st.lists(st.sampled_from([0.001, 0.1, 0.6, 1.5, 4]), min_size=1, max_size=5),
     st.sampled_from([0.3, 1, 2.5, 6]),
-    st.booleans(),
     st.integers(1, 30),
 )
-def test_parts_keep_all_speech_however_the_samples_arrive(lengths, longest, eager, count):
+def test_parts_keep_all_speech_however_the_samples_arrive(lengths, longest, count):
     samples = talk(*lengths)
-    parts = list(utterances(np.array_split(samples, count), longest, eager))
-    assert [(each.start / RATE, each.end / RATE) for each in parts] == spans(
-        samples, longest, eager
-    )
+    parts = list(utterances(np.array_split(samples, count), longest))
+    assert [(each.start / RATE, each.end / RATE) for each in parts] == spans(samples, longest)
     assert [each.is_last for each in parts] == [False] * (len(parts) - 1) + [True]
     assert parts[-1].end == len(samples)
     assert all(before.end <= after.start for before, after in pairwise(parts))

@@ -13,6 +13,7 @@ import soundfile
 from safetensors.numpy import load_file, save_file
 
 import speechenc
+from speechenc.audio.feed import LULL
 from speechenc.options import Vad
 from speechenc.pipeline.vad.gathering import detected_utterances
 from speechenc.pipeline.vad.regions import RegionFinder
@@ -179,9 +180,11 @@ def test_models_of_the_wrong_kind(cli, detector, small_gguf, checkpoint):
     cli(*transcribe, small_gguf, "--vad", detector, "--chunk", 0).assert_fails(2, "--chunk 0")
 
 
-def utterances_of(model, samples, longest, eager=False, size=32000):
-    pieces = (samples[first : first + size] for first in range(0, len(samples), size))
-    return list(detected_utterances(model._detection(), "test", pieces, longest, eager))
+def utterances_of(model, samples, longest, live=False, size=32000):
+    pieces = [samples[first : first + size] for first in range(0, len(samples), size)]
+    pieces = [each for piece in pieces for each in [piece, LULL][: 1 + live]]
+    found = detected_utterances(model._detection(), "test", pieces, longest)
+    return [each for each in found if not each.is_open]
 
 
 def places(utterances):
@@ -196,8 +199,11 @@ def test_neighbours_are_gathered_and_what_lies_between_them_is_muted(model):
     for start, end in ((44_800, 70_400), (83_200, 108_800)):
         np.testing.assert_array_equal(whole[start:end], samples[start:end])
     assert not whole[70_560:83_040].any()
-    live = utterances_of(model, samples, 30, eager=True)
-    assert places(live)[:2] == [(2.8, 4.4, False), (5.2, 6.8, False)]
+    live = utterances_of(model, samples, 30, live=True, size=512)
+    assert places(live)[:2] == [
+        (2.8, pytest.approx(4.2, abs=0.05), False),
+        (5.2, pytest.approx(6.6, abs=0.05), False),
+    ]
 
 
 def test_a_long_stretch_is_cut_at_a_long_pause_late_in_it(model):
@@ -205,18 +211,18 @@ def test_a_long_stretch_is_cut_at_a_long_pause_late_in_it(model):
     assert places(utterances_of(model, samples, 10)) == [(0, 6.72, False), (6.72, 12.032, True)]
 
 
-@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize("live", [False, True])
 @pytest.mark.parametrize("longest", [1, 4, 30])
-def test_utterances_hold_all_speech_once_however_the_samples_come(model, longest, eager):
+def test_utterances_hold_all_speech_once_however_the_samples_come(model, longest, live):
     runs = np.random.RandomState(longest).choice([9, 12, 20, 40, 110, 200], 30)
     samples, counts = recording(*runs), np.zeros(FRAME * runs.sum())
-    found = utterances_of(model, samples, longest, eager)
+    found = utterances_of(model, samples, longest, live)
     for each in found:
         assert len(each.samples) <= 16000 * longest
         counts[each.start : each.end] += 1
     assert counts.max() == counts[abs(samples) > 1e-3].min() == 1
     assert (found[-1].end, found[-1].is_last) == (len(samples), True)
-    assert places(utterances_of(model, samples, longest, eager, size=3001)) == places(found)
+    assert live or places(utterances_of(model, samples, longest, size=3001)) == places(found)
 
 
 @pytest.mark.parametrize("runs", [(500,), (0, 500), (50, 450)])

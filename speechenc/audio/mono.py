@@ -30,6 +30,7 @@ class _Mixer:
     def __init__(self, name: str) -> None:
         self._name, self._has_warned = name, False
         self._surround, self._weights = Surround(()), np.zeros(0, np.float32)
+        self._recent: Floats = np.zeros((0, 0), np.float32)
 
     def __call__(self, block: Block) -> Floats:
         if block.samples.shape[1] == 1:
@@ -44,8 +45,15 @@ class _Mixer:
     def _mixed(self, channels: Floats, rate: int) -> Floats:
         is_first = len(self._weights) != len(channels)
         before = np.ones(len(channels), np.float32) if is_first else self._weights
-        if (after := self._surround.weights(channels, rate)) is None:
-            after = np.where(_turned(channels, before < 0), -0.5, 1).astype(np.float32)
+        judged = (
+            np.hstack([self._recent, channels]) if self._recent.size and not is_first else channels
+        )
+        if judged.shape[1] < _STEP_SECONDS * rate / 2 and not is_first:  # Live blocks are short.
+            self._recent = judged
+            return _weighted(channels, before)
+        self._recent = judged[:, :0]
+        if (after := self._surround.weights(judged, rate)) is None:
+            after = np.where(_turned(judged, before < 0), -0.5, 1).astype(np.float32)
         self._weights, mixed = after, _weighted(channels, after)
         if not is_first and (after != before).any():
             fade = int(_FADE_SECONDS * rate)
@@ -82,7 +90,7 @@ def _resampled(pieces: Iterable[Floats], rate: int) -> Iterator[Floats]:
 
 
 def mono(name: str, blocks: Iterable[Block], channel: int | None) -> Iterator[Floats]:
-    """Pieces of `[samples]` at 16 kHz, from one channel or, with `None`, from their mix."""
+    """Pieces of `[samples]` at 16 kHz, never empty, from one channel or with `None` the mix."""
     mix = _Mixer(name)
 
     def single(block: Block) -> Floats:
@@ -96,4 +104,4 @@ def mono(name: str, blocks: Iterable[Block], channel: int | None) -> Iterator[Fl
 
     for rate, run in itertools.groupby(blocks, lambda block: block.rate):
         pieces = map(single, run)
-        yield from pieces if rate == SAMPLE_RATE else _resampled(pieces, rate)
+        yield from filter(len, pieces if rate == SAMPLE_RATE else _resampled(pieces, rate))

@@ -15,7 +15,7 @@ from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.spectral import framed, hann, power_spectrum
 
-_FRAME, _HOP = 512, 160
+_FRAME, HOP = 512, 160
 _BANDS = np.array([4, 20, 40, 72, 128, 250])
 """The edges of the bands, in bins: 125 Hz to 7.8 kHz."""
 _HUM_BINS = 32
@@ -26,11 +26,10 @@ _ABOVE_STEADY = 5.0
 """Decibels above the background that count as sound. Steady noise does not rise this far."""
 
 # Lengths in frames, which are hundredths of a second.
-_SHORTEST_PAUSE, _LIVE_PAUSE, _AMPLE_PAUSE = 20, 50, 100
+_SHORTEST_PAUSE, _AMPLE_PAUSE = 20, 100
 _LONG_SILENCE = 300
 _MARGIN = 50
 """The silence that is kept beside speech."""
-_LIVE_STEP = 25
 _OPENING = 3 * SAMPLE_RATE
 """The first samples, which mostly show speech already and so spare a look at the rest."""
 
@@ -42,6 +41,8 @@ class Utterance:
     """The number of its first sample in the recording."""
     is_last: bool = False
     """Whether it ends where the recording does. After silence, the last has no samples."""
+    is_open: bool = False
+    """Whether it is what has come of live audio since the last. It has samples during speech."""
 
     @property
     def end(self) -> int:
@@ -73,12 +74,12 @@ def _above_background(power: Floats) -> Floats:
     return rise
 
 
-class _Sound:
-    """The loudness of some samples, frame by frame. Frame `n` is centred on sample `n * _HOP`."""
+class Sound:
+    """The loudness of some samples, frame by frame. Frame `n` is centred on sample `n * HOP`."""
 
     def __init__(self, samples: Floats) -> None:
         padded = np.pad(samples - samples.mean(), _FRAME // 2)
-        frames = framed(padded, _FRAME, _HOP)
+        frames = framed(padded, _FRAME, HOP)
         # The outer frames reach past the samples, where the step would sound like a click.
         outer = 2 if len(frames) > 4 else 0
         power = power_spectrum(frames[outer : len(frames) - outer], hann(_FRAME, periodic=False))
@@ -92,9 +93,10 @@ class _Sound:
         self.is_active = _above_background(smoothed(bands, 15)).max(1) > _ABOVE_STEADY
         self.level = _above_background(smoothed(bands, 3)).mean(1)
 
-    def pauses(self, shortest: int) -> list[list[int]]:
-        """Stretches far below the speech. Unlike silence they may hold a breath or an echo."""
-        peak = np.percentile(self.level[self.is_active], 90) if self.is_active.any() else 0
+    def pauses(self, shortest: int, since: int = 0) -> list[list[int]]:
+        """Stretches far below the speech since a frame. They may hold a breath or an echo."""
+        speech = self.level[since:][self.is_active[since:]]
+        peak = np.percentile(speech, 90) if len(speech) else 0
         is_quiet = self.level < max(0.35 * peak, peak - 25)
         return [run for run in runs(is_quiet) if run[1] - run[0] >= shortest]
 
@@ -120,40 +122,35 @@ def holds_speech(samples: Floats) -> bool:
         return False
     if len(samples) > 2 * _OPENING and holds_speech(samples[:_OPENING]):
         return True
-    sound = _Sound(samples)
+    sound = Sound(samples)
     is_too_short_to_tell = len(sound.level) < _MARGIN - 10 and not sound.is_faint
     return is_too_short_to_tell or bool(sound.is_active.any())
 
 
 def halves(samples: Floats) -> int:
     """The best sample at which to cut in two, within the middle half."""
-    count = len(samples) // _HOP
+    count = len(samples) // HOP
     if count < 4:
         return len(samples) // 2
-    sound, start, stop = _Sound(samples), -(-count // 4), 3 * count // 4
-    return _HOP * (sound.best_pause(start, stop, count // 2) or sound.quietest(start, stop))
+    sound, start, stop = Sound(samples), -(-count // 4), 3 * count // 4
+    return HOP * (sound.best_pause(start, stop, count // 2) or sound.quietest(start, stop))
 
 
-def _next_cut(window: Floats, is_full: bool, is_end: bool, eager: bool) -> tuple[int, bool]:
-    """How many samples to take from the front, 0 to wait for more, and whether to keep them."""
-    sound, count = _Sound(window), len(window) // _HOP
+def _next_cut(window: Floats, is_end: bool) -> tuple[int, bool]:
+    """How many samples to take from the front, and whether to keep them."""
+    sound, count = Sound(window), len(window) // HOP
     silences, margin = runs(~sound.is_active), min(_MARGIN, count // 2)
     if is_end and not holds_speech(window):
         return len(window), False
     if silences and silences[0][0] == 0 and silences[0][1] > 2 * _MARGIN:
         # Beside something far louder, soft speech can pass for the background.
-        taken = _HOP * (min(silences[0][1], count) - margin)
-        return taken, taken > 2 * _MARGIN * _HOP and holds_speech(window[:taken])
+        taken = HOP * (min(silences[0][1], count) - margin)
+        return taken, taken > 2 * _MARGIN * HOP and holds_speech(window[:taken])
     for start, stop in silences:
         if stop - start >= _LONG_SILENCE:
-            return _HOP * (start + margin), True
+            return HOP * (start + margin), True
     if is_end:
         return len(window), True
-    for start, stop in sound.pauses(_LIVE_PAUSE) if eager else ():
-        if sound.is_active[:start].any():
-            return _HOP * sound.quietest(start + _SHORTEST_PAUSE, stop - _SHORTEST_PAUSE // 2), True
-    if not is_full:
-        return 0, False
     if count < 4:
         return len(window), True
     frame = (
@@ -161,31 +158,27 @@ def _next_cut(window: Floats, is_full: bool, is_end: bool, eager: bool) -> tuple
         or sound.best_pause(count // 4, count, count)
         or sound.quietest(count // 2, count)
     )
-    return _HOP * frame, True
+    return HOP * frame, True
 
 
-def utterances(
-    pieces: Iterable[Floats], longest: float, eager: bool = False
-) -> Iterator[Utterance]:
+def utterances(pieces: Iterable[Floats], longest: float) -> Iterator[Utterance]:
     """Parts of at most `longest` seconds, in order, without the long silences between them.
 
-    A recording that is no longer than that stays whole, unless `eager` asks for a part at each
-    pause. How the samples are divided into pieces makes no difference.
+    A recording that is no longer than that stays whole. How the samples are divided into pieces
+    makes no difference.
     """
     limit = max(1, int(min(longest * SAMPLE_RATE, 2**62)))
-    step = min(_LIVE_STEP * _HOP, limit) if eager else limit
-    held, count, start, wanted = [np.zeros(0, np.float32)], 0, 0, step
+    held, count, start = [np.zeros(0, np.float32)], 0, 0
     for piece in chain(pieces, [None]):
         if piece is not None:
             held.append(piece)
             count += len(piece)
-        while count > wanted or (piece is None and start and count):
+        while count > limit or (piece is None and start and count):
             held = [np.concatenate(held)] if len(held) > 1 else held
-            taken, is_kept = _next_cut(held[0][:wanted], wanted == limit, count <= wanted, eager)
+            taken, is_kept = _next_cut(held[0][:limit], count <= limit)
             if is_kept and taken == count:
                 break
             if is_kept:
                 yield Utterance(held[0][:taken], start)
             held, count, start = [held[0][taken:]], count - taken, start + taken
-            wanted = min(max(wanted - taken, 0) + step, limit)
     yield Utterance(np.concatenate(held), start, is_last=True)

@@ -2,17 +2,20 @@
 
 import os
 import queue
-import select
 import stat
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from speechenc import forks
 from speechenc.audio.blocks import Block, Blocks
 from speechenc.errors import thread_refused
+from speechenc.system import is_readable, next_in
 
 _POLL_SECONDS = 0.05
+_PATIENCE = 0.2
+"""Seconds in all that a writer may need for its next bytes, before they are not waited for."""
 _BLOCKS_AHEAD = 8
 _LAST_BYTES = 2**16
 """The bytes that a pipe holds. That much is still read after a stop, being recorded before."""
@@ -26,23 +29,16 @@ def is_pipe(path: str | int) -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
-def _is_readable(descriptor: int) -> bool:
-    """Whether data or the end comes within a moment."""
-    try:
-        return bool(select.select([descriptor], [], [], _POLL_SECONDS)[0])
-    except ValueError:  # It ends at descriptor 1023. Only `select` is dependable on macOS's FIFOs.
-        poll = select.poll()
-        poll.register(descriptor, select.POLLIN)
-        return bool(poll.poll(1000 * _POLL_SECONDS))
-
-
 class Pipe:
     """A file for FFmpeg that can be made to end while its writer is silent, or carries on."""
 
     def __init__(self, descriptor: int, stop: threading.Event | None) -> None:
         self._descriptor, self.stop = descriptor, stop or threading.Event()
         self._unread, self._last_bytes = b"", _LAST_BYTES
+        self._patience = _PATIENCE
         self.is_abandoned = False
+        self.is_dry = False
+        """Whether the last read took all that the writer has for now."""
 
     def peek(self, size: int) -> bytes:
         while len(self._unread) < size and (data := self._wait_for(size - len(self._unread))):
@@ -53,22 +49,26 @@ class Pipe:
         data, self._unread = self._unread[:size], self._unread[size:]
         return data or self._wait_for(size)
 
+    def _has_more(self) -> bool:
+        began = time.perf_counter()
+        has_more = is_readable(self._descriptor, self._patience)
+        self._patience = max(self._patience - (time.perf_counter() - began), 0)
+        return has_more
+
     def _wait_for(self, size: int) -> bytes:
         while not self.is_abandoned and self._last_bytes > 0:
             is_stopping = self.stop.is_set()
-            if _is_readable(self._descriptor):
+            if is_readable(self._descriptor, _POLL_SECONDS):
                 data = os.read(self._descriptor, size)
                 self._last_bytes -= len(data) if is_stopping else 0
+                self.is_dry = not self._has_more()
                 return data
             if is_stopping:
                 self._last_bytes = 0
         return b""
 
     def read_ahead(self, decode: Callable[[], Blocks]) -> Blocks:
-        """Decode on a thread, so that a recorder is never kept waiting while the model runs.
-
-        It also keeps Ctrl-C out of FFmpeg's call to `read`, which would swallow it.
-        """
+        """Decode on a thread, to keep Ctrl-C out of FFmpeg's `read`, which would swallow it."""
         ready: queue.Queue[Block | Exception | None] = queue.Queue(_BLOCKS_AHEAD)
 
         def fill() -> None:
@@ -84,7 +84,7 @@ class Pipe:
 
         def take() -> Block | Exception | None:
             with forks.allowed():
-                return ready.get()
+                return next_in(ready)
 
         thread = threading.Thread(target=fill, name="speechenc-input", daemon=True)
         try:

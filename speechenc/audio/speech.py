@@ -3,25 +3,22 @@
 import itertools
 import math
 import os
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from speechenc.arrays import Floats
-from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio, Block, Blocks, array_blocks, name_of
+from speechenc.audio.feed import Feed
 from speechenc.audio.inputs import AudioLike, audio_of
+from speechenc.audio.iterators import as_file, chunk_blocks, holds_samples
 from speechenc.audio.mono import mono
 from speechenc.audio.open_files import OpenFile
 from speechenc.audio.pipes import is_pipe
 from speechenc.errors import AudioError
-from speechenc.options import AudioOptions, Transcribe
-
-_LIVE_PROBE = 1.0  # Seconds that a pipe is watched, to tell a recorder from a program.
-_LIVE_SPEED = 8  # A recorder's first second comes with a backlog, so it seems faster than it is.
+from speechenc.options import AudioOptions, Task, Transcribe
 
 
 @dataclass(frozen=True)
@@ -34,14 +31,25 @@ class Speech:
     """The seconds to expect, if the recording says."""
     channel: int | None
     """`None` for the mix."""
-    is_piped: bool
     pieces: Iterator[Floats]
+    """Live ones have the lulls of a `Feed` among them."""
+    is_live: Callable[[], bool]
+    """A pipe may turn out to be live at any time, and then stays so."""
+
+
+def check_source(audio: Audio, options: AudioOptions) -> None:
+    is_chunks = isinstance(audio, Iterator) and holds_samples(options)
+    options.check_source(is_chunks or isinstance(audio, np.ndarray))
 
 
 def _blocks(audio: Audio, options: AudioOptions, quiet: bool = False) -> Blocks:
-    options.check_source(isinstance(audio, np.ndarray))
+    check_source(audio, options)
     if isinstance(audio, np.ndarray):
         return array_blocks(audio, int(options.sample_rate or 0))
+    if isinstance(audio, Iterator):
+        if holds_samples(options):
+            return chunk_blocks(audio, options)
+        audio = as_file(audio)
     from speechenc.audio.decode import decode
 
     return decode(audio, options, quiet)
@@ -68,14 +76,23 @@ def _between(name: str, blocks: Blocks, start: float, end: float) -> Iterator[Bl
         raise AudioError(f"{name}: no samples in the part asked for; its audio {edge} s")
 
 
-def _is_piped(audio: Audio) -> bool:
+def _has_own_pace(audio: Audio) -> bool:
     if isinstance(audio, OpenFile):
         return not audio.seekable()
-    return not isinstance(audio, np.ndarray) and is_pipe(os.fspath(audio))
+    if isinstance(audio, str | os.PathLike):
+        return is_pipe(os.fspath(audio))
+    return isinstance(audio, Iterator)
+
+
+def _asked_live(audio: Audio, options: AudioOptions) -> bool | None:
+    """Whether the audio is live, or `None` if its pace must tell."""
+    if options.chunk == 0 or (isinstance(options, Task) and "live" in options.lacks):
+        return False
+    return True if options.live is None and isinstance(audio, Iterator) else options.live
 
 
 @contextmanager
-def open_speech(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
+def _opened(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
     name, end = name_of(audio), options.offset + (options.duration or math.inf)
     with closing(_blocks(audio, options)) as blocks:
         part = _between(name, blocks, options.offset, end)
@@ -84,20 +101,30 @@ def open_speech(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
         length = first.recording_end and max(min(first.recording_end, end) - start, 0)
         channel = None if options.channel == "mix" else int(options.channel)
         pieces = mono(name, itertools.chain([first], part), channel)
-        yield Speech(name, start, length, channel, _is_piped(audio), pieces)
+        yield Speech(name, start, length, channel, pieces, lambda: bool(options.live))
 
 
-def probe_liveness(speech: Speech) -> tuple[Iterator[Floats], bool]:
-    """Its samples, and whether they arrive about as fast as they are spoken, unlike `cat`'s."""
-    if not speech.is_piped:
-        return speech.pieces, False
-    held, began, seconds = [next(speech.pieces)], time.monotonic(), 0.0
-    for piece in speech.pieces:
-        held.append(piece)
-        seconds += len(piece) / SAMPLE_RATE
-        if seconds > _LIVE_SPEED * _LIVE_PROBE or time.monotonic() - began > _LIVE_PROBE:
-            return itertools.chain(held, speech.pieces), seconds <= _LIVE_SPEED * _LIVE_PROBE
-    return iter(held), False
+@contextmanager
+def open_speech(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
+    """If live audio fails, what came before is still given, and the error is raised on leaving."""
+    if not _has_own_pace(audio):
+        with _opened(audio, options) as speech:
+            yield speech
+        return
+    feed, opened = Feed(name_of(audio), options, _asked_live(audio, options)), list[Speech]()
+
+    def source() -> Generator[Floats, None, None]:
+        with _opened(audio, replace(options, stop=feed.stop)) as speech:
+            opened.append(speech)
+            feed.pace.is_sized = speech.length is not None
+            yield from speech.pieces
+
+    with closing(feed):
+        feed.start(source)
+        if not opened:
+            raise AudioError(f"{name_of(audio)}: it holds no samples")
+        yield replace(opened[0], pieces=feed.pieces(), is_live=feed.is_live)
+        feed.check()
 
 
 def count_channels(

@@ -1,6 +1,6 @@
 """Joining a decoder's small frames into runs of samples that lie where their timestamps say."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -15,11 +15,16 @@ _LONGEST_GAP = 600
 
 
 def on_timeline(
-    frames: Iterator[av.AudioFrame], origin: float, slack: float, has_sought: bool
+    frames: Iterator[av.AudioFrame],
+    origin: float,
+    slack: float,
+    has_sought: bool,
+    is_dry: Callable[[], bool] = bool,
 ) -> Iterator[Block]:
     """Blocks timed from the timestamp `origin`, with silence for gaps of over `slack` seconds.
 
     A codec's frames are some 20 ms long, so they meet in FFmpeg's own queue, not in NumPy.
+    Nothing is kept there while the input `is_dry`, since the next frame may be long in coming.
     """
     queue, now, shift = av.AudioFifo(), None, origin
 
@@ -51,7 +56,7 @@ def on_timeline(
             queue = av.AudioFifo()
             queue.write(frame)
         now += frame.samples / rate
-        if queue.samples >= BLOCK_SECONDS * rate:
+        if queue.samples >= BLOCK_SECONDS * rate or is_dry():
             yield from drained()
     yield from drained()
 

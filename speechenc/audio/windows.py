@@ -8,9 +8,14 @@ import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.endpoints import Drafts, Endpointer
 from speechenc.errors import UsageError
 
 _LEAST_CONTEXT = 0.5
+_LIVE_STEP, _LIVE_CONTEXT = 2 * SAMPLE_RATE, SAMPLE_RATE
+"""The samples that a live window keeps where there is no pause, and those that must follow."""
+_LAST_FRAME = SAMPLE_RATE // 20
+"""A frame that begins within this many samples of a window's end may not be made."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,10 @@ class Window:
     keep_to: int
     """The samples of the recording whose frames come from this window."""
     is_last: bool
+    is_pause: bool = False
+    """Whether it keeps live audio up to the end of an utterance."""
+    final: bool = True
+    """If not, the next window keeps the same samples again."""
 
     @property
     def is_whole(self) -> bool:
@@ -65,23 +74,38 @@ class Window:
         return self.samples[self.keep_from - self.start : self.keep_to - self.start]
 
 
-def windows(pieces: Iterable[Floats], plan: Windowing, shortest: int = 0) -> Iterator[Window]:
+def windows(
+    pieces: Iterable[Floats], plan: Windowing, shortest: int = 0, partial: bool = False
+) -> Iterator[Window]:
     """The windows of a stream, of which the last reaches back to have `shortest` samples.
 
-    No samples give one empty window.
+    No samples give one empty window. Lulls give short ones, so that little is left at a pause.
     """
     length, context = plan.sizes()
     advance, one_pass = length - 2 * context, max(np.rint(plan.one_pass * SAMPLE_RATE), length)
-    passed = np.zeros(0, np.float32)
+    passed, endpointer, drafts = np.zeros(0, np.float32), Endpointer(), Drafts(partial)
     held, count, start, keep_from = [passed], 0, 0, 0
     for piece in pieces:
+        endpointer.add(piece)
         held.append(piece)
         count += len(piece)
-        while count > (length if keep_from else one_pass):
+        while count > (length if keep_from or endpointer.is_lull else one_pass):
             samples, keep_to = np.concatenate(held), start + length - context
-            yield Window(samples[:length], start, keep_from, keep_to, is_last=False)
+            if keep_to > keep_from:
+                yield Window(samples[:length], start, keep_from, keep_to, is_last=False)
             passed, held = samples[:advance], [samples[advance:]]
-            count, start, keep_from = count - advance, start + advance, keep_to
+            count, start, keep_from = count - advance, start + advance, max(keep_to, keep_from)
+        if not endpointer.is_lull or count < shortest:
+            continue
+        held, cut, end = [np.concatenate(held)], endpointer.endpoint(), start + count
+        keep_to = max(min(cut, end - _LAST_FRAME), keep_from) if cut else end - _LIVE_CONTEXT
+        if cut or keep_to - keep_from >= _LIVE_STEP:
+            yield Window(held[0], start, keep_from, keep_to, is_last=False, is_pause=bool(cut))
+            taken = max(keep_to - context - start, 0) // plan.alignment * plan.alignment
+            passed, held = held[0][:taken], [held[0][taken:]]
+            count, start, keep_from = count - taken, start + taken, keep_to
+        elif endpointer.is_speaking and drafts.is_due(keep_from, end):
+            yield Window(held[0], start, keep_from, end, is_last=False, final=False)
     back = min(math.ceil(max(shortest - count, 0) / plan.alignment) * plan.alignment, len(passed))
     samples = np.concatenate([passed[len(passed) - back :], *held])
     yield Window(samples, start - back, keep_from, start + count, is_last=True)

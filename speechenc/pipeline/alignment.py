@@ -30,7 +30,7 @@ def aligned(pieces: Iterator[CtcTranscript], text: str, name: str) -> Iterator[T
 def with_word_times(steps: Steps[Transcript], aligner: CtcRecognizer) -> Steps[Transcript]:
     """The same text, in segments whose words the aligner has timed."""
     for piece, progress in steps:
-        if piece.segments:
+        if piece.segments and piece.final:
             start, samples = progress.excerpt.start, progress.excerpt.samples
             # No CTC model takes a chunk of a few milliseconds.
             samples = np.pad(samples, (0, max(0, SAMPLE_RATE // 10 - len(samples))))

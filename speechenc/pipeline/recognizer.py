@@ -1,5 +1,6 @@
 """The one interface from audio to text, and the recognizer that reads a CTC head."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from typing import Protocol, TypeVar
@@ -63,22 +64,23 @@ class CtcRecognizer:
 
 
 def greedy_text(logits: Steps[Embeddings], alphabet: Alphabet) -> Steps[CtcTranscript]:
-    """For each window of CTC logits, the segments that it completes."""
+    """For each window of CTC logits, the segments that it completes. A draft has the open one."""
     decoder = None
     open_words: list[Word] = []
     for piece, progress in logits:
         decoder = decoder or GreedyDecoder(alphabet, 1 / piece.frame_rate)
-        log_probabilities, segments = log_softmax(piece.embeddings), []
-        words = decoder.feed(log_probabilities, piece.times)
-        if progress.is_last:
-            words += decoder.finish()
+        log_probabilities = log_softmax(piece.embeddings)
+        reader = decoder if piece.final else copy.deepcopy(decoder)
+        words, groups = reader.feed(log_probabilities, piece.times), [[*open_words]]
+        if is_ended := progress.is_last or progress.is_pause or not piece.final:
+            words += reader.finish()
         for word in words:
-            if open_words and must_part(open_words, word):
-                segments.append(segment_of(open_words))
-                open_words = []
-            open_words.append(word)
-        if progress.is_last and open_words:
-            segments.append(segment_of(open_words))
+            if groups[-1] and must_part(groups[-1], word):
+                groups.append([])
+            groups[-1].append(word)
+        if piece.final:
+            open_words = [] if is_ended else groups.pop()
+        segments = map(segment_of, filter(None, groups))
         text = CtcTranscript(
             **piece.span(),
             segments=tuple(segments),
@@ -94,7 +96,7 @@ def warn_if_empty(pieces: Iterator[Text], name: str) -> Iterator[Text]:
     """The same pieces. A model that is quantised too far, say, may fail without a word."""
     is_empty = True
     for piece in pieces:
-        is_empty = is_empty and not piece.segments
+        is_empty = is_empty and not (piece.final and piece.segments)
         yield piece
     if is_empty:
         remedy = "if it holds speech, try another model or a larger weight type"

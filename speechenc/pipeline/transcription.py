@@ -1,14 +1,15 @@
 """The recognizer for text decoders, which take audio in chunks that are cut at pauses."""
 
 import copy
-import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio
-from speechenc.audio.pauses import Utterance, utterances
-from speechenc.audio.speech import Speech, probe_liveness
+from speechenc.audio.endpoints import Drafts, endpointed_utterances
+from speechenc.audio.pauses import Utterance
+from speechenc.audio.speech import Speech
 from speechenc.errors import AudioError, UsageError
 from speechenc.models.decoding.transcriber import Recording, Transcriber
 from speechenc.options import AudioOptions, DecodeOptions, Name
@@ -46,9 +47,7 @@ class ChunkRecognizer:
 
         def steps(speech: Speech) -> Steps[Transcript]:
             reached = 0
-            for utterance, chunk, result in self._results(
-                speech, longest, decoding, is_one_pass=options.chunk == 0
-            ):
+            for utterance, chunk, result in self._results(speech, longest, options, decoding):
                 is_whole = utterance.is_last and not utterance.start
                 piece = Transcript(
                     model=name,
@@ -56,10 +55,12 @@ class ChunkRecognizer:
                     duration=(utterance.end - reached) / SAMPLE_RATE,
                     channel=speech.channel,
                     window=None if is_whole else longest,
+                    live=speech.is_live(),
+                    final=not utterance.is_open,
                     segments=result.segments,
                     language=result.language,
                 )
-                reached = utterance.end
+                reached = utterance.end if piece.final else reached
                 frames = result.frames[: grid.frames_before(len(chunk.samples))]
                 times = chunk.start + grid.times(0, len(frames))
                 excerpt = Excerpt(chunk.start, chunk.samples, "output", frames, times)
@@ -68,24 +69,41 @@ class ChunkRecognizer:
         return self._frames.read(audio, options, steps)
 
     def _results(
-        self, speech: Speech, longest: float, decoding: DecodeOptions, is_one_pass: bool
+        self, speech: Speech, longest: float, options: AudioOptions, decoding: DecodeOptions
     ) -> Iterator[tuple[Utterance, Chunk, ChunkResult]]:
-        """Chunks are read in batches, but those of live audio as soon as each is there."""
-        stopwatch, recording = self._frames.stopwatch, Recording()
-        samples, is_live = (speech.pieces, False) if is_one_pass else probe_liveness(speech)
-        detection = self._detection
-        cut = partial(detected_utterances, detection, speech.name) if detection else utterances
-        stream = stopwatch.pulling("audio", cut(samples, longest, eager=is_live))
-        while batch := list(itertools.islice(stream, 1 if is_live else MOST_STREAMS)):
-            if is_one_pass and (batch[0].start or not batch[0].is_last):
+        recording, detection = Recording(), self._detection
+        cut = endpointed_utterances
+        if detection:
+            cut = partial(detected_utterances, detection, speech.name)
+
+        def chunk_of(utterance: Utterance) -> Chunk:
+            start = speech.start + utterance.start / SAMPLE_RATE
+            own = replace(recording) if utterance.is_open else recording
+            return Chunk(speech.name, start, utterance.samples, own)
+
+        stream = self._frames.stopwatch.pulling("audio", cut(speech.pieces, longest))
+        for batch in _batches(stream, Drafts(options.partial)):
+            if options.chunk == 0 and (batch[0].start or not batch[0].is_last):
                 limit = f"{self._frames.name} reads at most {longest:g} s in one pass"
                 raise AudioError(f"{speech.name}: {limit}; leave out --chunk 0")
-            chunks = [
-                Chunk(speech.name, speech.start + each.start / SAMPLE_RATE, each.samples, recording)
-                for each in batch
-            ]
-            transcribe = partial(self._chunks.transcribe, options=decoding)
-            share = len(chunks) * decoding.beam / MOST_STREAMS
-            with stopwatch.stage("waiting"):
-                results = self._frames.batcher(decoding, transcribe, chunks, share)
-            yield from zip(batch, chunks, results, strict=True)
+            chunks = [chunk_of(each) for each in batch]
+            yield from zip(batch, chunks, self._chunks.transcribe(chunks, decoding), strict=True)
+
+
+def _batches(utterances: Iterator[Utterance], drafts: Drafts) -> Iterator[list[Utterance]]:
+    """Full batches, or whatever is there once live audio has been caught up with.
+
+    A draft is made only with time to spare. Silence comes as an empty utterance each second.
+    """
+    batch: list[Utterance] = []
+    reached = -SAMPLE_RATE
+    for each in utterances:
+        if not each.is_open:
+            batch.append(each)
+        elif not batch and each.start - reached >= SAMPLE_RATE:
+            batch.append(Utterance(each.samples[:0], each.start))
+        elif not batch and drafts.is_due(each.start, each.end):
+            yield [each]
+        if batch and (each.is_open or each.is_last or len(batch) == MOST_STREAMS):
+            yield batch
+            batch, reached = [], batch[-1].end

@@ -6,7 +6,9 @@ import pytest
 import speechenc
 from reference.chapters import chapters
 from reference.corpus import read, transcripts
-from speechenc.audio.pauses import halves, holds_speech, utterances
+from speechenc.audio.endpoints import endpointed_utterances
+from speechenc.audio.pauses import halves, holds_speech
+from tests.lulls import as_spoken
 
 
 @pytest.fixture(scope="module")
@@ -18,14 +20,16 @@ def chapter():
     return samples, 16000 * np.array([(word.start, word.end) for word in words])
 
 
-@pytest.mark.parametrize(("longest", "eager"), [(30, False), (15, False), (30, True)])
+@pytest.mark.parametrize(("longest", "live"), [(30, False), (15, False), (30, True)])
 @pytest.mark.parametrize(("gain", "noise"), [(1, 0), (0.01, 0), (1, 0.3)])
-def test_no_word_is_cut_or_left_out(chapter, longest, eager, gain, noise):
+def test_no_word_is_cut_or_left_out(chapter, longest, live, gain, noise):
     samples, words = chapter
     hiss = np.random.default_rng(0).standard_normal(len(samples), np.float32)
-    parts = list(utterances([gain * samples + noise * samples.std() * hiss], longest, eager))
+    noisy = gain * samples + noise * samples.std() * hiss
+    pieces = as_spoken(noisy) if live else [noisy]
+    parts = [each for each in endpointed_utterances(pieces, longest) if not each.is_open]
     assert max(len(each.samples) for each in parts) <= 16000 * longest
-    assert eager or len(parts) < 2 * len(samples) / 16000 / longest
+    assert live or len(parts) < 2 * len(samples) / 16000 / longest
     for start, end in words:
         assert any(each.start <= start and end <= each.end for each in parts), start / 16000
 

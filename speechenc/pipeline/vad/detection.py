@@ -8,7 +8,7 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio
-from speechenc.audio.speech import Speech, probe_liveness
+from speechenc.audio.speech import Speech
 from speechenc.engines import ops
 from speechenc.engines.tensor import Tensor
 from speechenc.models.detector import Detector
@@ -29,6 +29,8 @@ class Block:
     start: int
     probabilities: Floats
     is_last: bool
+    is_lull: bool = False
+    """Whether it ends with all the live audio that has come, to within a frame."""
 
     @property
     def end(self) -> int:
@@ -54,10 +56,7 @@ class Detection:
                 return round(speech.start + sample / SAMPLE_RATE, 7)
 
             finder, padder = RegionFinder(task, self.hop), Padder(samples_in(task.speech_pad))
-            pieces, is_live = probe_liveness(speech)
-            for block in self.blocks(
-                speech.name, frames.stopwatch.pulling("audio", pieces), is_live
-            ):
+            for block in self.blocks(speech.name, frames.stopwatch.pulling("audio", speech.pieces)):
                 spans = finder.feed(block.probabilities, block.recording_end)
                 spans = padder.feed(spans, finder.horizon, block.recording_end)
                 times = speech.start + grid.times(
@@ -69,6 +68,7 @@ class Detection:
                     duration=len(block.samples) / SAMPLE_RATE,
                     channel=speech.channel,
                     window=None,
+                    live=speech.is_live(),
                     regions=tuple(Region(*map(seconds, span)) for span in spans),
                     probabilities=block.probabilities,
                     times=times,
@@ -79,17 +79,17 @@ class Detection:
 
         return frames.read(audio, task, steps)
 
-    def blocks(self, name: str, pieces: Iterable[Floats], eager: bool) -> Iterator[Block]:
-        """Passes over the samples: full ones or, if `eager`, over the frames as they come."""
+    def blocks(self, name: str, pieces: Iterable[Floats]) -> Iterator[Block]:
+        """Passes over the samples: full ones or, at a lull, over the frames that have come."""
         detector, start = self._detector, 0
         before = np.zeros(detector.context, np.float32)
         state: Floats = np.zeros(detector.state_width, np.float32)
-        for samples, is_last in _passes(pieces, self.hop, 1 if eager else _PASS_FRAMES):
+        for samples, is_last, is_lull in _passes(pieces, self.hop):
             seen, probabilities = np.concatenate([before, samples]), np.zeros(0, np.float32)
             if len(samples):
                 probabilities, state = self._run(seen, state)
                 self._frames.check_finite(probabilities, name, "output")
-            yield Block(samples, start, probabilities, is_last)
+            yield Block(samples, start, probabilities, is_last, is_lull)
             before, start = seen[len(samples) :], start + len(samples)
 
     def _run(self, samples: Floats, state: Floats) -> tuple[Floats, Floats]:
@@ -119,15 +119,15 @@ class Detection:
         return outputs[0][:, 0], outputs[1][0]
 
 
-def _passes(pieces: Iterable[Floats], hop: int, fewest: int) -> Iterator[tuple[Floats, bool]]:
-    """Whole frames, from `fewest` up to a full pass, and whether they are the rest."""
+def _passes(pieces: Iterable[Floats], hop: int) -> Iterator[tuple[Floats, bool, bool]]:
+    """Whole frames up to a full pass, whether they are the rest, and whether a lull ends them."""
     held, count = [np.zeros(0, np.float32)], 0
     for piece in pieces:
         held.append(piece)
         count += len(piece)
-        while count > fewest * hop:
+        while count > (_PASS_FRAMES if len(piece) else 1) * hop:
             samples = np.concatenate(held) if len(held) > 1 else held[0]
             taken = min((count - 1) // hop, _PASS_FRAMES) * hop
-            yield samples[:taken], False
+            yield samples[:taken], False, not len(piece)
             held, count = [samples[taken:]], count - taken
-    yield np.concatenate(held), True
+    yield np.concatenate(held), True, False

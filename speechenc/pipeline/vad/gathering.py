@@ -10,6 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from speechenc.arrays import Floats
+from speechenc.audio import SAMPLE_RATE
+from speechenc.audio.endpoints import ending_pause
 from speechenc.audio.pauses import Utterance
 from speechenc.options import Vad
 from speechenc.pipeline.vad.detection import Block, Detection
@@ -18,29 +20,31 @@ from speechenc.pipeline.vad.regions import RegionFinder, Span, samples_in
 # In seconds.
 _MARGIN = 0.4
 """Kept beside a region: a detector is late for soft onsets, and early for soft endings."""
-_LONG_GAP, _LIVE_GAP = 3.0, 0.5
+_LONG_GAP = 3.0
 """A gap that ends an utterance."""
 _AMPLE_PAUSE = 1.0
 _FADE = 0.01
 
 
 def detected_utterances(
-    detection: Detection, name: str, pieces: Iterable[Floats], longest: float, eager: bool = False
+    detection: Detection, name: str, pieces: Iterable[Floats], longest: float
 ) -> Iterator[Utterance]:
-    """Like `audio.pauses.utterances`, for the speech that the detector finds."""
+    """Like `endpointed_utterances`, for the speech that the detector finds."""
     rules = Vad(max_speech=longest, speech_pad=min(_MARGIN, longest / 8))
     finder = RegionFinder(rules, detection.hop)
-    gatherer = _Gatherer(longest, rules.speech_pad, _LIVE_GAP if eager else _LONG_GAP)
-    for block in detection.blocks(name, pieces, eager):
+    gatherer = _Gatherer(longest, rules.speech_pad)
+    for block in detection.blocks(name, pieces):
         spans = finder.feed(block.probabilities, block.recording_end)
         yield from gatherer.feed(block, spans, finder.horizon)
+        if block.is_lull:
+            yield from gatherer.at_lull(finder.horizon, finder.is_speaking)
 
 
 class _Gatherer:
     """All places and lengths are in samples."""
 
-    def __init__(self, longest: float, margin: float, long_gap: float) -> None:
-        self._longest, self._margin, self._long_gap = map(samples_in, (longest, margin, long_gap))
+    def __init__(self, longest: float, margin: float) -> None:
+        self._longest, self._margin = samples_in(longest), samples_in(margin)
         self._held: Floats = np.zeros(0, np.float32)
         self._first = 0
         """The place of the first held sample. No utterance to come begins before it."""
@@ -66,8 +70,25 @@ class _Gatherer:
         if not self._spans:
             self._drop_to(horizon - self._margin)
 
+    def at_lull(self, horizon: int, is_speaking: bool) -> Iterator[Utterance]:
+        """What was said before the last pause that ends live speech, and then the open rest."""
+        spans = [*self._spans, Span(horizon, horizon)]
+        ends = [
+            number
+            for number, (span, after) in enumerate(pairwise(spans), 1)
+            if after.start - span.end
+            >= samples_in(ending_pause((span.end - spans[0].start) / SAMPLE_RATE))
+        ]
+        if ends:
+            yield self._take(ends[-1], horizon)
+        self._drop_to((self._spans[0].start if self._spans else horizon) - self._margin)
+        is_short = len(self._held) <= self._longest
+        yield Utterance(
+            self._held[: None if is_speaking and is_short else 0], self._first, is_open=True
+        )
+
     def _before_gap(self, horizon: int) -> Iterator[Utterance]:
-        if self._spans and horizon - self._spans[-1].end >= self._long_gap:
+        if self._spans and horizon - self._spans[-1].end >= samples_in(_LONG_GAP):
             yield self._take(len(self._spans))
 
     def _length(self, last: Span) -> int:
@@ -83,11 +104,13 @@ class _Gatherer:
         )
         return count
 
-    def _take(self, count: int) -> Utterance:
+    def _take(self, count: int, horizon: int | None = None) -> Utterance:
+        """The first regions, with a margin that leaves the next its own, even at `horizon`."""
         spans, self._spans, margin = self._spans[:count], self._spans[count:], self._margin
         self._drop_to(spans[0].start - margin)
         start, end = self._first, spans[-1].end
-        end += min(margin, (self._spans[0].start - end) // 2) if self._spans else margin
+        following = self._spans[0].start if self._spans else horizon
+        end += margin if following is None else min(margin, (following - end) // 2)
         samples = self._held[: end - start].copy()
         for span, after in pairwise(spans):
             if after.start - span.end > 2 * margin:

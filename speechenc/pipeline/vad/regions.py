@@ -43,6 +43,10 @@ class RegionFinder:
         """No region that is yet to come begins before this."""
         return self._now if self._start is None else self._start
 
+    @property
+    def is_speaking(self) -> bool:
+        return self._start is not None and self._quiet_since is None
+
     def feed(self, probabilities: Floats, end: int | None = None) -> list[Span]:
         """The regions that these frames complete. The last frames come with the recording's end."""
         found: list[Span] = []
