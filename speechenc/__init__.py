@@ -2,7 +2,6 @@
 
 from importlib import import_module
 
-from speechenc import errors
 from speechenc.errors import AudioError as AudioError
 from speechenc.errors import CancelledError as CancelledError
 from speechenc.errors import DeviceError as DeviceError
@@ -49,7 +48,6 @@ else:
         """Import a public name on first use, so that `--help` needs neither NumPy nor ggml."""
         if name not in _HOMES:
             raise AttributeError(f"module 'speechenc' has no attribute {name!r}")
-        errors.check_system()
         return getattr(import_module(f"speechenc.{_HOMES[name]}"), name)
 
     def __dir__():

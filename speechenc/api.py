@@ -47,7 +47,7 @@ from speechenc.results import CtcTranscript, Embeddings, Result, Transcript, Voi
 from speechenc.store.model_file import RANDOM_KEY
 from speechenc.store.vocabulary import ENCODER_ONLY_KEY
 
-_DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
+DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
 
 _log = logging.getLogger("speechenc")
 
@@ -230,7 +230,7 @@ class Model:
         if not name and self.network.encoder.alphabet:
             return self._ctc_head("align")
         placement = LoadOptions(device=self.engine.device.name, threads=self.engine.thread_counts)
-        return self._helper(name or _DEFAULT_ALIGNER, placement)._ctc_head("align")
+        return self._helper(name or DEFAULT_ALIGNER, placement)._ctc_head("align")
 
     def _helper(self, name: Name, placement: LoadOptions) -> "Model":
         """An aligner or a detector, loaded on first use."""

@@ -53,7 +53,7 @@ def test_a_decoder_warns_only_of_no_text(
         return [ChunkTranscript((Segment(0, 1, text),) if text else ())]
 
     monkeypatch.setattr(MoonshineTranscriber, "transcribe", read)
-    monkeypatch.setattr("speechenc.api._DEFAULT_ALIGNER", small_gguf)
+    monkeypatch.setattr("speechenc.api.DEFAULT_ALIGNER", small_gguf)
     with speechenc.load(moonshine) as model:
         result = model.transcribe(SAMPLE, duration=1, words=True)
     assert result.text == text

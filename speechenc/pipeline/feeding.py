@@ -4,17 +4,19 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any, TypeVar
 
 from speechenc.errors import thread_refused
 from speechenc.pipeline.batching import MOST_IN_A_PASS, Batcher
 from speechenc.pipeline.capacity import spare_files, spare_threads
+from speechenc.system import interruptibly
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_FILES_PER_INPUT = 4
-"""The input, its draft, and two spools."""
+_FILES_PER_OUTPUT = 3
+"""A draft, and two spools."""
 
 
 def bounded_map(
@@ -30,18 +32,24 @@ def bounded_map(
         started += map(start, itertools.islice(items, max(room() - len(started), 0)))
         if not started:
             return
-        ended, _ = wait(started[:1] if in_order else started, return_when=FIRST_COMPLETED)
+        ended = interruptibly(partial(_ended, started[:1] if in_order else started))
         for future in [each for each in started if each in ended]:
             started.remove(future)
             yield future.result()
 
 
+def _ended(futures: list[Future[Answer]], seconds: float | None) -> set[Future[Answer]]:
+    return wait(futures, seconds, FIRST_COMPLETED).done
+
+
 class Feeder:
     """Threads that give each batcher as many inputs as it wants. All calls of `map` share them."""
 
-    def __init__(self, batchers: Sequence[Batcher]) -> None:
-        wanted, files = 2 * MOST_IN_A_PASS * len(batchers), spare_files() / _FILES_PER_INPUT
-        self._most = int(max(1, min(wanted, files, spare_threads() - len(batchers))))
+    def __init__(self, batchers: Sequence[Batcher], outputs: int = 1) -> None:
+        """Each input is written to that many `outputs`, on as many threads."""
+        files = spare_files() / (1 + _FILES_PER_OUTPUT * outputs)
+        threads = (spare_threads() - len(batchers)) / outputs
+        self._most = int(max(1, min(2 * MOST_IN_A_PASS * len(batchers), files, threads)))
         self._threads = ThreadPoolExecutor(self._most, "speechenc-input")
         self._batchers, self._lock = batchers, threading.Lock()
         self._busy: list[list[Future[Any]]] = [[] for _ in batchers]
