@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ import numpy as np
 
 from speechenc import forks
 from speechenc.arrays import Floats
+from speechenc.engines.batching.batcher import Batcher
 from speechenc.engines.buffers import Buffers
 from speechenc.engines.devices import Device, backends, find_device, thread_setter
 from speechenc.engines.graph import Graph, Lowering, kind_of, upload
@@ -74,6 +76,8 @@ class Engine:
             self._scheduler = Scheduler(self.device, self.thread_counts)
         self._worker = Worker(self._scheduler.backends[-1], self.threads)
         self._program: _Program | None = None
+        self.batcher = Batcher(self._submit, self.interrupt)
+        """Shares passes among threads."""
 
     @property
     def path(self) -> str:
@@ -84,13 +88,15 @@ class Engine:
         """Run a job that needs many passes with no other thread's in between. Ctrl-C stops it."""
         if self._worker.is_current:  # A part of a job, which is guarded as a whole.
             return job()
-
-        def guarded() -> Result:
-            with self._turn, self.device.locked(), self.watch.guarding():
-                return job()
-
         with serial_numpy():
-            return self._worker.call(guarded)
+            return self._worker.call(partial(self._guarded, job))
+
+    def _guarded(self, job: Callable[[], Result]) -> Result:
+        with self._turn, self.device.locked(), self.watch.guarding():
+            return job()
+
+    def _submit(self, future: Future[None], job: Callable[[], None]) -> None:
+        self._worker.submit(future, partial(self._guarded, job))
 
     def interrupt(self) -> None:
         """Stop the job that is running, as Ctrl-C would on the thread that waits for it."""
@@ -119,6 +125,19 @@ class Engine:
             self._discard_program()
             for cache in caches:
                 self._lowering.release(cache)
+
+    def allocate(self, cache: KVCache, former: KVCache | None = None) -> None:
+        """Keep a cache on the device. It takes over the rows of any `former`, which is released.
+
+        Use this and `release` within a job.
+        """
+        self._lowering.allocate(cache, former)
+        if former:
+            self.release(former)
+
+    def release(self, cache: KVCache) -> None:
+        self._discard_program()
+        self._lowering.release(cache)
 
     def run(
         self,
