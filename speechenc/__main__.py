@@ -1,14 +1,8 @@
 import gc
 import sys
 
-from speechenc.errors import DeviceError, check_system
-
 
 def main() -> None:
-    try:
-        check_system()
-    except DeviceError as error:
-        sys.exit(f"error: {error}")
     gc.set_threshold(500_000)  # Imports and graphs make many objects, and hardly any cycles.
     try:
         from speechenc.cli.process import ended_by_signals, open_standard_streams
