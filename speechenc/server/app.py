@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from speechenc.errors import SpeechencError
 from speechenc.server import live, routes
+from speechenc.server.fields import LARGEST_TEXT
 from speechenc.server.guard import Guard
 from speechenc.server.refusals import refusal_for
 from speechenc.server.served import ServedModel
@@ -24,7 +25,7 @@ def create_app(models: Sequence[ServedModel], options: ServeOptions) -> FastAPI:
     app = FastAPI(
         openapi_url=None,  # Its pages would run another site's scripts on this origin.
         redirect_slashes=False,
-        form_limits={"max_files": 2},
+        form_limits={"max_files": 2, "max_part_size": LARGEST_TEXT},
         exception_handlers=dict.fromkeys(failures, _refuse),
     )
     app.state.models, app.state.options = models, options

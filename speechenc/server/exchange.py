@@ -18,7 +18,7 @@ from speechenc.output.sink import Sink, Writer, json_bytes
 from speechenc.output.spool import waiting_file
 from speechenc.server.fields import Upload
 from speechenc.server.job import Job
-from speechenc.server.refusals import Refusal, refusal_for
+from speechenc.server.refusals import Refusal
 from speechenc.server.served import ServedModel
 from speechenc.server.settings import MEGABYTE, ServeOptions
 
@@ -112,8 +112,8 @@ class Exchange(Job):
             try:
                 async for event in self.each(events(pieces)):
                     yield b"data: %s\n\n" % json_bytes(event)
-            except Exception as error:
-                yield b"data: %s\n\n" % json_bytes(refusal_for(error).body)
+            except Refusal as refusal:
+                yield b"data: %s\n\n" % json_bytes(refusal.body)
             else:
                 yield b"data: [DONE]\n\n"
 

@@ -1,15 +1,20 @@
 """The fields of each request. Only these reach a task, so none can name a path or an aligner."""
 
+from pathlib import PurePath
 from typing import Any, Literal, Self
 
 from fastapi import UploadFile
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from speechenc.align.transcripts import transcript_of
+from speechenc.errors import AudioError
 from speechenc.options import WIDEST_BEAM, OutputType, Pool
+from speechenc.server.refusals import Refusal
 
+LARGEST_TEXT = 2**20
 _LONGEST_PROMPT = 10_000
 
-TextFormat = Literal["json", "jsonl", "text", "srt", "vtt", "tsv", "ctm"]
+TextFormat = Literal["json", "text", "srt", "vtt", "tsv", "ctm"]
 
 
 class Fields(BaseModel):
@@ -78,7 +83,21 @@ class CtcReading(Upload):
 
 class Alignment(Upload):
     response_format: TextFormat = "json"
-    text: str
+    text: Any
+    """A field or a file."""
+
+    def transcript(self) -> str:
+        if isinstance(self.text, str):
+            data, suffix = self.text.encode(), ""
+        else:
+            data = self.text.file.read(LARGEST_TEXT + 1)
+            suffix = PurePath(self.text.filename or "").suffix
+        if len(data) > LARGEST_TEXT:
+            raise Refusal(413, "text: it is over the limit of 1 MiB", "upload_too_large", "text")
+        try:
+            return transcript_of(data, f"text{suffix}")
+        except AudioError as error:
+            raise Refusal(400, str(error), "invalid_value", "text") from error
 
 
 class Live(Decoding):

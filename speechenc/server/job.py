@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
+from speechenc.server.refusals import refusal_for
+
 Answer = TypeVar("Answer")
 
 
@@ -23,7 +25,11 @@ class Job:
         self._thread = ThreadPoolExecutor(1, "speechenc-request")
 
     async def call(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
-        return await asyncio.wrap_future(self._thread.submit(function, *arguments))
+        """Any failure comes as its `Refusal`."""
+        try:
+            return await asyncio.wrap_future(self._thread.submit(function, *arguments))
+        except Exception as error:
+            raise refusal_for(error) from error
 
     async def each(self, items: Iterator[Answer]) -> AsyncIterator[Answer]:
         while (item := await self.call(next, items, None)) is not None:

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import queue
+import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
@@ -11,13 +12,13 @@ import numpy as np
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from numpy.typing import NDArray
 
-from speechenc.errors import AudioError
+from speechenc.errors import CancelledError
 from speechenc.options import FormatOptions, Transcribe
 from speechenc.output.formats import writer_for
 from speechenc.output.sink import Sink, json_bytes
 from speechenc.server.fields import Live
 from speechenc.server.job import Job
-from speechenc.server.refusals import Refusal, refusal_for
+from speechenc.server.refusals import Refusal
 from speechenc.server.served import find_model
 from speechenc.server.settings import ServeOptions
 
@@ -33,9 +34,9 @@ router = APIRouter()
 class _Lines(io.BytesIO):
     """A file for a writer on another thread, of which each line is sent as a message."""
 
-    def __init__(self, socket: WebSocket) -> None:
+    def __init__(self, socket: WebSocket, cancel: threading.Event) -> None:
         super().__init__()
-        self._socket, self._loop = socket, asyncio.get_running_loop()
+        self._socket, self._cancel, self._loop = socket, cancel, asyncio.get_running_loop()
 
     def flush(self) -> None:
         *lines, rest = self.getvalue().split(b"\n")
@@ -43,7 +44,11 @@ class _Lines(io.BytesIO):
         self.write(rest)
         for line in lines:
             sending = self._socket.send_text(line.decode())
-            asyncio.run_coroutine_threadsafe(sending, self._loop).result()
+            try:
+                asyncio.run_coroutine_threadsafe(sending, self._loop).result()
+            except (WebSocketDisconnect, RuntimeError, TimeoutError) as error:
+                self._cancel.set()  # The client has left, or has stopped reading.
+                raise CancelledError from error
 
 
 class Session(Job):
@@ -103,15 +108,13 @@ class Session(Job):
 
     async def run(self, task: Transcribe, pieces: Iterator[Any]) -> None:
         await self._socket.accept()
-        receiving, lines = asyncio.create_task(self._receive()), _Lines(self._socket)
+        receiving, lines = asyncio.create_task(self._receive()), _Lines(self._socket, self.cancel)
         write = writer_for(task, "jsonl", FormatOptions())
         try:
             await self.call(write, Sink(lines, "live", "live"), pieces)
-        except (WebSocketDisconnect, TimeoutError):
-            return
-        except Exception as error:
-            if self._frames or not isinstance(error, AudioError):  # No audio is no fault.
-                self._ending = refusal_for(error)
+        except Refusal as refusal:
+            if self._frames or refusal.code != "invalid_audio":  # To send none is no fault.
+                self._ending = refusal
         finally:
             receiving.cancel()
             self._chunks.put(None)

@@ -44,7 +44,9 @@ def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, HTTPException):
-        return Refusal(error.status_code, error.detail)
+        refusal = Refusal(error.status_code, error.detail)
+        refusal.headers = error.headers
+        return refusal
     if isinstance(error, RequestValidationError | ValidationError):
         return _for_field(error.errors()[0])
     if isinstance(error, AudioError):

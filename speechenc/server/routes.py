@@ -128,5 +128,5 @@ async def alignments(
     fields: Annotated[Alignment, Form()], models: Models, exchange: Running
 ) -> Response:
     model, format = find_model(models, fields.model, Align.name), fields.response_format
-    task = Align(fields.text)
+    task = Align(await exchange.call(fields.transcript))
     return await exchange.written(model, fields, task, _writer(task, format), format)
