@@ -77,15 +77,16 @@ class Endpointer:
     def _follow(self, sound: Sound, first: int) -> list[list[int]]:
         """Note any speech since the last cut, and return the quiet stretches after its onset."""
         since = max(-((first - self._cut) // HOP), 0)
-        if self.onset is None and len(active := np.flatnonzero(sound.is_active[since:])):
-            self.onset = first + HOP * (since + int(active[0]))
+        if self.onset is None or self.onset >= first + SAMPLE_RATE:  # More may show it was nothing.
+            active = np.flatnonzero(sound.is_active[since:])
+            self.onset = first + HOP * (since + int(active[0])) if len(active) else None
         if self.onset is None:
             self.is_speaking = False
             return []
         pauses = sound.pauses(1, since)
         start, stop = pauses[-1] if pauses else (0, 0)
         self.is_speaking = stop < len(sound.level) or stop - start < _FRESH
-        return [(a, b) for a, b in pauses if first + HOP * a > self.onset or not a]
+        return [(a, b) for a, b in pauses if first + HOP * a > self.onset]
 
     def _cut_in(self, sound: Sound, first: int) -> int | None:
         pauses, count = self._follow(sound, first), len(sound.level)
