@@ -14,4 +14,6 @@ class FilePipe(Pipe):
         self._file = file
 
     def _wait_for(self, size: int) -> bytes:
-        return b"" if self.is_abandoned or self.stop.is_set() else self._file.read(size)
+        data = b"" if self.is_abandoned or self.stop.is_set() else self._file.read(size)
+        self.is_dry = len(data) < size
+        return data

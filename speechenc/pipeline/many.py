@@ -20,8 +20,8 @@ Options = TypeVar("Options", bound=Task)
 Answer = TypeVar("Answer")
 
 
-class _Cancel(threading.Event):
-    """Also set when the caller's own event is."""
+class Cancel(threading.Event):
+    """An event that also counts as set when an outer one is."""
 
     def __init__(self, outer: threading.Event | None) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ def many_results(
     return_errors: bool,
 ) -> Generator[Answer | AudioError, None, None]:
     """`whole` of each input. Any error comes in its turn, after the results before it."""
-    sources, cancel = _iterator(inputs, f"{task.name}_many"), _Cancel(task.cancel)
+    sources, cancel = _iterator(inputs, f"{task.name}_many"), Cancel(task.cancel)
     task, failures = replace(task, cancel=cancel), []
 
     def items() -> Iterator[tuple[int, Any]]:
