@@ -42,6 +42,8 @@ class Chunk:
     start: float
     samples: Floats
     recording: Recording
+    final: bool = True
+    """False for speech that is still going on. Its last word is cut off, so it is read once."""
 
     @property
     def seconds(self) -> float:
@@ -134,6 +136,8 @@ class ChunkTranscriber:
         if not self._is_speech(chunk, clip, found, options):
             found = replace(found, segments=(), is_reliable=True)
         segments = tuple(_placed(each, chunk, options.words) for each in found.segments)
+        if not chunk.final:
+            return segments
         account, whole = Account(chunk.loudness, clip.phrases, found), (0.0, chunk.seconds)
         unread, misheard = account.unread(options.translate), account.misheard()
         if found.is_reliable and not account.is_mixed():

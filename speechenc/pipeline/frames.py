@@ -9,7 +9,7 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio
-from speechenc.audio.speech import Speech, open_speech
+from speechenc.audio.speech import Speech, check_source, open_speech
 from speechenc.audio.windows import Window, Windowing, windows
 from speechenc.engines.engine import Engine
 from speechenc.engines.tensor import ShapeError, Tensor
@@ -40,7 +40,7 @@ class FramePipeline:
         self, audio: Audio, options: AudioOptions, stage: Callable[[Speech], Steps[Piece]]
     ) -> Steps[Piece]:
         """What `stage` makes of the audio, which is opened when the first step is asked for."""
-        options.check_source(isinstance(audio, np.ndarray))
+        check_source(audio, options)
 
         def steps() -> Steps[Piece]:
             with ExitStack() as stack:
@@ -63,12 +63,14 @@ class FramePipeline:
         plan, longest = self._plan(options.chunk, selection)
 
         def steps(speech: Speech) -> Steps[Embeddings]:
-            stream = windows(self._within(speech, longest), plan, self.encoder.shortest)
+            samples = self._within(speech, longest)
+            stream = windows(samples, plan, self.encoder.shortest, options.partial)
             for window in self.stopwatch.pulling("audio", stream):
                 piece = self._frames(speech, window, plan, selection)
                 last = piece.embeddings[-1] if selection.stacked else piece.embeddings
                 excerpt = Excerpt(piece.start, window.kept, piece.layers[-1], last, piece.times)
-                yield piece, Progress(piece.duration, speech.length, window.is_last, excerpt)
+                ends = {"is_last": window.is_last, "is_pause": window.is_pause}
+                yield piece, Progress(piece.duration, speech.length, excerpt=excerpt, **ends)
 
         return self.read(audio, options, steps)
 
@@ -125,6 +127,8 @@ class FramePipeline:
             duration=(window.keep_to - window.keep_from) / SAMPLE_RATE,
             channel=speech.channel,
             window=None if window.is_whole else plan.sizes()[0] / SAMPLE_RATE,
+            live=speech.is_live(),
+            final=window.final,
             embeddings=np.stack(layers) if selection.stacked else layers[0],
             times=speech.start + grid.times(start, start + len(layers[0])),
             layers=selection.layers,
