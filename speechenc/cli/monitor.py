@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from speechenc.api import Model
 from speechenc.audio.blocks import name_of
@@ -33,7 +34,8 @@ class Monitor(Observer):
         self._models: Sequence[Model] = ()
         self._bar: ProgressBar | CorpusBar | None = None
         self._plot: Plot | None = None
-        self._refusals, self._audio, self._is_on_screen = 0, 0.0, False
+        self._refusals, self._audio = 0, 0.0
+        self._is_on_screen = self._is_streamed = False
 
     @property
     def status(self) -> int:
@@ -43,6 +45,7 @@ class Monitor(Observer):
     def showing(self, plan: Plan) -> Iterator[None]:
         """Follow the work within, and report on it once it has ended."""
         self._is_on_screen, plot = plan.destination.is_on_screen, self._options.plot
+        self._is_streamed = not (plan.destination.folder or plan.destination.spool_folder)
         try:
             yield
         finally:
@@ -64,7 +67,10 @@ class Monitor(Observer):
     def began(self, inputs: int, models: Sequence[Model], in_turn: bool) -> None:
         self._models, self._began = models, time.perf_counter()
         if sys.stderr.isatty() and not self._options.quiet:
-            self._bar = ProgressBar(inputs, self._is_on_screen) if in_turn else CorpusBar(inputs)
+            own = partial(
+                ProgressBar, shares_screen=self._is_on_screen, is_streamed=self._is_streamed
+            )
+            self._bar = own(inputs) if in_turn else CorpusBar(inputs)
         if self._options.plot:
             self._plot = Plot(printable(models[0].name), models[0].network.encoder.alphabet)
 

@@ -4,15 +4,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from speechenc.cli.messages import clock, real_time
-from speechenc.results import Progress
+from speechenc.results import Piece, Progress
 
 if TYPE_CHECKING:
     import rich.progress
-
-Item = TypeVar("Item")
 
 _REDRAW_SECONDS = 0.25
 
@@ -78,31 +76,42 @@ class CorpusBar(_Bar):
 class ProgressBar(_Bar):
     """The bar for inputs that go in turn."""
 
-    def __init__(self, inputs: int, shares_screen: bool) -> None:
-        """If results go to the same screen, the bar steps aside for each."""
-        self._inputs, self._shares_screen = inputs, shares_screen
-        self._is_finished = False
+    def __init__(self, inputs: int, shares_screen: bool, is_streamed: bool) -> None:
+        """If results go to the same screen, the bar steps aside for each.
+
+        It leaves for good if live ones are streamed, which may well lead to that screen.
+        """
+        self._inputs, self._shares_screen, self._is_streamed = inputs, shares_screen, is_streamed
+        self._is_finished = self._is_live = False
+        self._drawn = 0.0
         self._number, self._label, self._done, self._began = 0, "", 0.0, 0.0
 
-    def following(self, name: str, pieces: Iterator[Item]) -> Iterator[Item]:
+    def following(self, name: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """The results of one input, whose progress comes to `advance`."""
         self._number, self._done, self._began = self._number + 1, 0.0, time.perf_counter()
         self._label = f"{self._number}/{self._inputs} {name}" if self._inputs > 1 else name
+        self._is_live = False
         self._show()
         for piece in pieces:
-            if self._shares_screen:
+            self._is_live = piece.live
+            if self._shares_screen or (piece.live and self._is_streamed):
                 self.hide()
             yield piece
             if self._shares_screen:
                 sys.stdout.flush()
-            if not self._is_finished:
+            if not (self._is_finished or piece.live):
                 self._show()
 
     def advance(self, progress: Progress) -> None:
         self._done, self._is_finished = self._done + progress.seconds, progress.is_last
         if progress.is_last and self._inputs == 1:
             return
-        speed = self._done / (time.perf_counter() - self._began)
+        now = time.perf_counter()
+        if not self._done or (
+            self._is_live and (self._is_streamed or now - self._drawn < _REDRAW_SECONDS)
+        ):
+            return
+        self._drawn, speed = now, self._done / (now - self._began)
         figures = f"{clock(self._done)}  {real_time(speed)}"
         if progress.length:
             figures += f"  {clock(max(progress.length - self._done, 0) / speed)} left"

@@ -1,6 +1,7 @@
 """What a terminal shows of a transcript: wrapped text, with its times, channels and languages."""
 
 import re
+import sys
 from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells
@@ -12,7 +13,7 @@ from speechenc.iso639 import LANGUAGES
 from speechenc.output.sink import Sink
 from speechenc.output.terminal import escaped
 from speechenc.pipeline.dialogue import Turn
-from speechenc.results import Transcript
+from speechenc.results import Segment, Transcript
 from speechenc.text.boundaries import unbreakable
 
 _COLOURS = ("cyan", "yellow", "magenta", "green")
@@ -30,27 +31,57 @@ def wrapped(text: str, width: int) -> list[str]:
     return [line for line in lines if line]
 
 
+def _lines(console: Console, margin: Text, text: str) -> list[Text]:
+    """The text, wrapped beside its margin."""
+    text = escaped(re.sub(r"[ \t\r\n]+", " ", text))
+    text = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    lines, indent = wrapped(text, max(console.width - len(margin), 2)), Text(" " * len(margin))
+    return [(indent if number else margin) + line for number, line in enumerate(lines)]
+
+
+def _time(segment: Segment) -> Text:
+    return Text.assemble((f"{clock(int(segment.start)):>5}  ", "dim"))
+
+
+def _with_drafts_shown(console: Console, pieces: Iterator[Transcript]) -> Iterator[Transcript]:
+    """The final pieces. Each draft stands below them, dimmed, until the next piece comes."""
+    from rich.live import Live
+
+    # Warnings go above the draft, where they are not erased with it.
+    shared = {"redirect_stdout": False, "redirect_stderr": sys.stderr.isatty()}
+    draft = Live(console=console, auto_refresh=False, transient=True, **shared)
+    try:
+        for piece in pieces:
+            if piece.final or not piece.segments:
+                draft.stop()
+            else:
+                lines = _lines(console, _time(piece.segments[0]), piece.text)
+                draft.update(Text("\n", "dim").join(lines[-max(console.height - 1, 1) :]))
+                draft.start()
+                draft.refresh()
+            if piece.final:
+                yield piece
+    finally:
+        draft.stop()
+
+
 def write_screen(sink: Sink, pieces: Iterator[Transcript]) -> None:
     console = Console(highlight=False, soft_wrap=True)
     heading = sink.id if sink.is_shared else None
     languages: dict[int | None, str] = {}
-    for piece in pieces:
+    for piece in _with_drafts_shown(console, pieces):
         if heading:
             console.print(Text(printable(heading), "bold"))
             heading = None
         for segment in piece.segments:
-            margin = Text.assemble((f"{clock(int(segment.start)):>5}  ", "dim"))
+            margin = _time(segment)
             if isinstance(piece, Turn):
                 margin.append(f"{piece.label}  ", _COLOURS[piece.channel % len(_COLOURS)])
-            indent = Text(" " * len(margin))
             language = segment.language or piece.language
             if language and language != languages.get(piece.channel):
                 if piece.channel in languages or language not in languages.values():
                     name = printable(_NAMES.get(language, language))
-                    console.print(indent + Text(f"[{name}]", "dim"))
+                    console.print(Text(" " * len(margin)) + Text(f"[{name}]", "dim"))
                 languages[piece.channel] = language
-            text = escaped(re.sub(r"[ \t\r\n]+", " ", segment.text))
-            text = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
-            for line in wrapped(text, max(console.width - len(margin), 2)):
-                console.print(margin + line)
-                margin = indent
+            for line in _lines(console, margin, segment.text):
+                console.print(line)

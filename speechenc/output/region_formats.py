@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
+from speechenc.output.live_lines import until_live
 from speechenc.output.sink import Sink, Writer, json_bytes, utf8
 from speechenc.results import Tally, VoiceActivity
 
@@ -51,10 +52,23 @@ def _write_json(sink: Sink, pieces: Iterator[VoiceActivity]) -> None:
     sink.file.write(json_bytes(sink.record(tally.whole()) | {"regions": regions}) + b"\n")
 
 
+def _write_jsonl(sink: Sink, pieces: Iterator[VoiceActivity]) -> None:
+    """One line or, once the pieces are live, one for each region."""
+    before, live = until_live(pieces)
+    if before:
+        _write_json(sink, before)
+    for piece in live:
+        for region in piece.regions:
+            span = replace(piece, start=region.start, duration=region.end - region.start)
+            own = {"regions": [asdict(region)], "final": True}
+            sink.file.write(json_bytes(sink.record(span) | own) + b"\n")
+        sink.file.flush()
+
+
 REGION_WRITERS: dict[str, Writer] = {
     "tsv": partial(_write_lines, _tsv, b"start\tend\n"),
     "json": _write_json,
-    "jsonl": _write_json,
+    "jsonl": _write_jsonl,
     "rttm": partial(_write_lines, _rttm, b""),
     "segments": partial(_write_lines, _segment, b""),
 }

@@ -3,7 +3,10 @@
 import copy
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol, TypeVar
+
+import numpy as np
 
 from speechenc.audio.blocks import Audio
 from speechenc.errors import UsageError
@@ -13,11 +16,13 @@ from speechenc.pipeline.frames import FramePipeline
 from speechenc.pipeline.layer_selection import Selection
 from speechenc.pipeline.steps import Steps
 from speechenc.pipeline.vad.detection import Detection
-from speechenc.results import CtcTranscript, Embeddings, Transcript, Word
+from speechenc.results import CtcTranscript, Embeddings, Progress, Transcript, Word
 from speechenc.text.alphabet import Alphabet
 from speechenc.text.segments import must_part, segment_of
 
 Text = TypeVar("Text", bound=Transcript)
+
+_MOST_HELD = 16
 
 _log = logging.getLogger("speechenc")
 
@@ -60,7 +65,8 @@ class CtcRecognizer:
         self, audio: Audio, options: AudioOptions, decoding: DecodeOptions | None = None
     ) -> Steps[CtcTranscript]:
         logits = self._frames.windows(audio, Selection(("ctc",), stacked=False), options)
-        return greedy_text(logits, self._alphabet)
+        steps = greedy_text(logits, self._alphabet)
+        return _keeping_drafts(steps) if options.partial else steps
 
 
 def greedy_text(logits: Steps[Embeddings], alphabet: Alphabet) -> Steps[CtcTranscript]:
@@ -90,6 +96,28 @@ def greedy_text(logits: Steps[Embeddings], alphabet: Alphabet) -> Steps[CtcTrans
             blank=alphabet.blank,
         )
         yield text, progress
+
+
+def _keeping_drafts(steps: Steps[CtcTranscript]) -> Steps[CtcTranscript]:
+    """A window that ends no segment is joined to later ones, so that it does not clear a draft."""
+    held: list[tuple[CtcTranscript, Progress]] = []
+    has_draft = False
+    for piece, progress in steps:
+        if not piece.final:
+            has_draft = bool(piece.segments)
+            yield piece, progress
+            continue
+        held.append((piece, progress))
+        is_due = piece.segments or progress.is_pause or progress.is_last
+        if has_draft and not is_due and len(held) < _MOST_HELD:
+            continue
+        whole, excerpts = CtcTranscript.join(a for a, _ in held), [b.excerpt for _, b in held]
+        arrays = {
+            name: np.concatenate([getattr(each, name) for each in excerpts])
+            for name in ("samples", "frames", "times")
+        }
+        excerpt, held, has_draft = replace(excerpts[0], **arrays), [], False
+        yield whole, replace(progress, seconds=whole.duration, excerpt=excerpt)
 
 
 def warn_if_empty(pieces: Iterator[Text], name: str) -> Iterator[Text]:

@@ -79,7 +79,7 @@ class ChunkRecognizer:
         def chunk_of(utterance: Utterance) -> Chunk:
             start = speech.start + utterance.start / SAMPLE_RATE
             own = replace(recording) if utterance.is_open else recording
-            return Chunk(speech.name, start, utterance.samples, own)
+            return Chunk(speech.name, start, utterance.samples, own, final=not utterance.is_open)
 
         stream = self._frames.stopwatch.pulling("audio", cut(speech.pieces, longest))
         for batch in _batches(stream, Drafts(options.partial)):

@@ -189,7 +189,8 @@ def spoken_cues(
     """Cues in order, each from its first word to its last."""
     for units in _groups(_units(segments, width, grammar), width, line_count):
         lines = _lines(units, width)
-        yield Cue(units[0].start, units[-1].end, lines, columns(_text(units)))
+        words = tuple((unit.text, unit.start if unit.opens_word else None) for unit in units)
+        yield Cue(units[0].start, units[-1].end, lines, columns(_text(units)), words=words)
 
 
 def cues(segments: Iterable[Segment], width: int, line_count: int) -> Iterator[Cue]:

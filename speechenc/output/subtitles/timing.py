@@ -26,6 +26,8 @@ class Cue:
     """The columns that there are to read."""
     voice: int = 0
     """Cues overlap only if their voices differ."""
+    words: tuple[tuple[str, float | None], ...] = ()
+    """The text in runs that no line break divides, with the time of those that begin a word."""
 
 
 def columns(text: str) -> int:
@@ -61,3 +63,12 @@ def on_screen(spoken: Iterable[Cue], longest: float = LONGEST) -> Iterator[Cue]:
             end = min(due if due - end < _FLICKER else end, start + longest)
             free_from[cue.voice] = end = max(end, start + _BRIEFEST)
             yield replace(waiting.popleft(), start=start, end=end)
+
+
+def live_on_screen(spoken: list[Cue], free_from: float, heard: float) -> list[Cue]:
+    """Cues that cannot wait for the next, which may begin at any time after `heard`."""
+    spoken = [replace(cue, start=max(cue.start, free_from)) for cue in spoken]
+    if not spoken:
+        return []
+    due = max(heard, spoken[-1].end, spoken[-1].start + SHORTEST / 2)
+    return [*on_screen([*spoken, Cue(due, due, (), 0)])][:-1]

@@ -10,9 +10,10 @@ from math import inf
 
 from speechenc.align.retiming import Retimed
 from speechenc.options import FormatOptions
+from speechenc.output.live_lines import finals, until_live
 from speechenc.output.sink import Sink, utf8
 from speechenc.output.subtitles.cues import cues, spoken_cues
-from speechenc.output.subtitles.timing import Cue, columns, on_screen
+from speechenc.output.subtitles.timing import Cue, columns, live_on_screen, on_screen
 from speechenc.pipeline.dialogue import LONGEST_PHRASE, Turn
 from speechenc.results import Segment, Transcript
 from speechenc.text.captions import Caption
@@ -34,6 +35,18 @@ def _clock(seconds: float, point: str) -> str:
 
 def _segments(pieces: Iterable[Transcript]) -> Iterator[Segment]:
     return (segment for piece in pieces for segment in piece.segments)
+
+
+def _monologue(pieces: Iterator[Transcript], width: int, line_count: int) -> Iterator[Cue]:
+    (before, live), grammar, free_from = until_live(finals(pieces)), Grammar(), 0.0
+    for cue in cues(_segments(before or ()), width, line_count):
+        free_from = cue.end
+        yield cue
+    for piece in live:
+        spoken = [*spoken_cues(piece.segments, width, line_count, grammar)]
+        for cue in live_on_screen(spoken, free_from, piece.start + piece.duration):
+            free_from = cue.end
+            yield cue
 
 
 def _dialogue(turns: Iterable[Turn], width: int, line_count: int) -> Iterator[Cue]:
@@ -64,6 +77,17 @@ def _with_word_times(text: str, segment: Segment, cue: Cue) -> str:
         return f"<{_clock(time, '.')}>" if cue.start < time < cue.end else ""
 
     return _WORD_TIME.sub(moved, text)
+
+
+def _tagged(cue: Cue) -> tuple[str, ...]:
+    """WebVTT lines with the time before each word. Such times must rise, and lie within the cue."""
+    rest, tagged, following = "\n".join(cue.lines), "", round(1000 * cue.end)
+    for text, time in reversed(cue.words):  # A dialogue's label comes before them all.
+        place = rest.rindex(text)
+        rest, tagged = rest[:place], as_text(rest[place:], "vtt") + tagged
+        if time is not None and round(1000 * cue.start) < round(1000 * time) < following:
+            tagged, following = f"<{_clock(time, '.')}>{tagged}", round(1000 * time)
+    return tuple((as_text(rest, "vtt") + tagged).split("\n"))
 
 
 def _kept(result: Retimed, format: str) -> Iterator[Caption]:
@@ -99,9 +123,12 @@ def _captions(
             turns = (each for each in chain([first], pieces) if isinstance(each, Turn))
             shown = on_screen(_dialogue(turns, *limits))
         else:
-            shown = cues(_segments(chain([first], pieces)), *limits)
+            shown = _monologue(chain([first], pieces), *limits)
         for cue in shown:
-            yield Caption(cue.start, cue.end, tuple(as_text(line, format) for line in cue.lines))
+            lines = _tagged(cue) if options.words and format == "vtt" else None
+            yield Caption(
+                cue.start, cue.end, lines or tuple(as_text(each, format) for each in cue.lines)
+            )
 
 
 def _block(cue: Caption, point: str) -> str:
@@ -120,6 +147,7 @@ def write_vtt(sink: Sink, pieces: Iterator[Transcript], options: FormatOptions) 
     first = list(islice(pieces, 1))  # An input that fails at once is to write nothing.
     header = next((each.captions.header for each in first if isinstance(each, Retimed)), "")
     sink.file.write(utf8(f"{header or 'WEBVTT'}\n\n"))
+    sink.file.flush()
     for cue in _captions(chain(first, pieces), options, "vtt"):
         sink.file.write(utf8(_block(cue, ".")))
         sink.file.flush()
