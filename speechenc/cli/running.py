@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from speechenc.api import Model
@@ -9,9 +10,10 @@ from speechenc.cli.flags import ProcessOptions
 from speechenc.cli.messages import show_notes
 from speechenc.cli.monitor import Monitor
 from speechenc.corpus.calls import run_job
-from speechenc.corpus.plan import Plan, plan_run
+from speechenc.corpus.plan import Output, Plan, plan_run
 from speechenc.errors import UsageError
-from speechenc.options import Encode, Request, Task, field_names, options_from
+from speechenc.options import Encode, Request, Task, Vad, field_names, options_from
+from speechenc.output.fan_out import fan_out
 from speechenc.output.plot import check_can_plot
 from speechenc.output.saving import save_result
 from speechenc.pipeline.images import is_image
@@ -30,16 +32,11 @@ def run_command(task: type[Task], values: dict[str, Any], also_reads: Sequence[s
     )
     _check_display(plan, process)
     plan.check_outputs([process.plot])
-    if task is Encode and plan.destination.is_on_screen and "format" not in values:
-        from speechenc.cli.preview import write_preview
-
-        plan = replace(plan, write=write_preview)
-    elif plan.destination.is_on_screen and not ("format" in values or values.get("words")):
-        from speechenc.cli.screen import write_screen
-
-        plan = replace(plan, write=write_screen)
+    if plan.is_on_screen:
+        shown, *others = plan.outputs
+        plan = replace(plan, outputs=[_for_reading(shown, plan.request), *others])
     with monitor.showing(plan):
-        if plan.is_corpus or plan.is_recorded:
+        if len(plan.jobs) != 1 or any(each.is_corpus or each.is_recorded for each in plan.outputs):
             from speechenc.corpus.run import CorpusRun
 
             monitor.summary = CorpusRun(plan, monitor).run()
@@ -53,15 +50,31 @@ def _run_one(plan: Plan, monitor: Monitor) -> None:
     with Model(request.model, request.load) as model:
         pieces = run_job(model, job.path, job, request.task)
         monitor.began(1, [model], in_turn=True)
+        savers = [
+            partial(save_result, output.destination, output.write, job.id, job.path)
+            for output in plan.outputs
+        ]
         with model.stopwatch.stage("output"):
-            save_result(
-                plan.destination, plan.write, job.id, job.path, monitor.following(job, pieces)
-            )
+            fan_out(savers, monitor.following(job, pieces))
+
+
+def _for_reading(output: Output, request: Request) -> Output:
+    """What a terminal shows, unless its format is asked for."""
+    is_asked_for = output.destination.format in request.run.formats or request.formatting.words
+    if is_asked_for or isinstance(request.task, Vad):
+        return output
+    if isinstance(request.task, Encode):
+        from speechenc.cli.preview import write_preview
+
+        return replace(output, write=write_preview, is_preview=True)
+    from speechenc.cli.screen import write_screen
+
+    return replace(output, write=write_screen, is_preview=True)
 
 
 def _check_display(plan: Plan, process: ProcessOptions) -> None:
-    if plan.destination.is_on_screen and plan.destination.format in _BINARY:
-        raise UsageError(f"{plan.destination.format} is binary; give -o, or redirect the output")
+    if plan.is_on_screen and (format := plan.outputs[0].destination.format) in _BINARY:
+        raise UsageError(f"{format} is binary; give -o, or redirect the output")
     if process.plot:
         check_can_plot(process.plot)
         if len(plan.jobs) != 1 or plan.jobs[0].voices or plan.request.run.scheduler:

@@ -10,10 +10,12 @@ from typing import Any
 from distributed import Client, KilledWorker, get_worker
 
 from speechenc.corpus.job import Job, Outcome, stamp_of
+from speechenc.corpus.targets import Drafts
 from speechenc.corpus.task_spec import TaskSpec
-from speechenc.corpus.worker_pool import Drafted, Drafts, WorkerPool, bounded_map, divided
+from speechenc.corpus.worker_pool import Drafted, WorkerPool, divided
 from speechenc.engines.threads.counts import default_threads
 from speechenc.errors import DeviceError, ModelError, OutputError
+from speechenc.pipeline.feeding import bounded_map
 
 _BATCH_INPUTS, _BATCH_BYTES = 32, 2**22
 """Enough for short clips to be packed, and little to lose with a worker."""
@@ -26,7 +28,7 @@ _pools: dict[str, WorkerPool] = {}
 
 
 def _pool(
-    run: str, spec: TaskSpec, digest: str, aligner: str | None, workers: int | None
+    outputs: int, run: str, spec: TaskSpec, digest: str, aligner: str | None, workers: int | None
 ) -> WorkerPool:
     with _lock:
         if run not in _pools:
@@ -38,22 +40,27 @@ def _pool(
                 raise ModelError(f"--aligner: {worker.address} has other weights by that name")
             threads = spec.load.threads or min(worker.state.nthreads, default_threads())
             options = replace(spec.load, threads=threads)
-            _pools[run] = WorkerPool(spec, divided(options, workers, _BATCH_INPUTS))
+            _pools[run] = WorkerPool(spec, divided(options, workers, _BATCH_INPUTS), outputs)
             worker.log_event("speechenc", {"loaded": spec.model})
         return _pools[run]
 
 
-def _work(batch: list[Job], drafts: Drafts, *pool: Any) -> list[Drafted]:
-    if not drafts.folder.is_dir():
-        raise OutputError(f"{drafts.folder}: a worker cannot see it; write to a shared file system")
-    return list(_pool(*pool).drafted(batch, drafts, in_order=False))
+def _work(batch: list[Job], drafts: list[Drafts], *pool: Any) -> list[Drafted]:
+    for folder in (each.folder for each in drafts):
+        if not folder.is_dir():
+            raise OutputError(f"{folder}: a worker cannot see it; write to a shared file system")
+    return list(_pool(len(drafts), *pool).drafted(batch, drafts, in_order=False))
+
+
+def _size(job: Job) -> int:
+    return job.member[1] if job.member else (stamp_of(job.path) or (0,))[0]
 
 
 def _batches(jobs: list[Job], most: int) -> Iterator[list[Job]]:
     batch, size = [], 0.0
     for job in jobs:
         batch.append(job)
-        size += (job.duration or 0) * _BYTES_PER_SECOND or (stamp_of(job.path) or (0,))[0]
+        size += (job.duration or 0) * _BYTES_PER_SECOND or _size(job)
         if len(batch) >= most or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
@@ -73,7 +80,7 @@ class Cluster(ExitStack):
         except (OSError, ValueError, RuntimeError) as error:
             raise DeviceError(f"{address}: cannot reach a Dask scheduler: {error}") from error
 
-    def drafted(self, jobs: list[Job], drafts: Drafts) -> Generator[Drafted, None, None]:
+    def drafted(self, jobs: list[Job], drafts: list[Drafts]) -> Generator[Drafted, None, None]:
         client, executor = self._client, self._client.get_executor(pure=False)
 
         def start(batch: list[Job]) -> Future[list[Drafted]]:
@@ -84,8 +91,7 @@ class Cluster(ExitStack):
                     answer.set_result(task.result())
                 except KilledWorker:
                     reason = "workers kept dying on its batch; see their logs"
-                    draft = drafts.folder / "none"
-                    answer.set_result([(j, Outcome(f"{j.path}: {reason}"), draft) for j in batch])
+                    answer.set_result([(j, Outcome(f"{j.path}: {reason}"), "none") for j in batch])
                 except CancelledError:
                     answer.set_exception(DeviceError(f"{self._address}: the scheduler has gone"))
                 except BaseException as error:

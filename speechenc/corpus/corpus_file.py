@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from itertools import takewhile
@@ -10,21 +10,17 @@ from pathlib import Path
 
 from speechenc import system
 from speechenc.corpus.job import Job, Outcome, Stamp, stamp_of
-from speechenc.corpus.output_store import Opener, OutputStore
-from speechenc.corpus.plan import Plan
+from speechenc.corpus.output_store import OLD_ANNOTATIONS, Opener, OutputStore
+from speechenc.corpus.plan import Output, Plan
 from speechenc.corpus.record import Made, home_of, path_of
 from speechenc.errors import OutputError
-from speechenc.files import digest
-from speechenc.options import MOST_CHANNELS
+from speechenc.files import digest, protection_of
+from speechenc.options import MOST_CHANNELS, Encode
+from speechenc.output.annotated import Annotations
 from speechenc.output.containers import Layers, container_for
 from speechenc.output.destination import REMEDY, check_not_inputs, check_unprotected, target
-from speechenc.output.sink import failure_line
 
 _log = logging.getLogger("speechenc")
-
-
-def _always(value: object, _: Job) -> object:
-    return value
 
 
 class CorpusFile(OutputStore):
@@ -33,14 +29,14 @@ class CorpusFile(OutputStore):
     To change a finished file, the results that stay become parts again.
     """
 
-    def __init__(self, plan: Plan, opener: Opener) -> None:
-        file, format = plan.destination.file, plan.destination.format
+    def __init__(self, plan: Plan, output: Output, opener: Opener) -> None:
+        file, format = output.destination.file, output.destination.format
         assert file
         self._file = target(file)
         self._container = container_for(format, self._file, (job.id for job in plan.jobs))
         check_not_inputs(self._container.present(), plan.files_read())
         home = home_of(self._file)
-        super().__init__(plan, home / "parts", opener(home, file), partial(_always, file))
+        super().__init__(plan, output, home / "parts", opener(home, file))
         self._name_of = cache(partial(digest, self.record.recipe))
         self._present = self._look()
         self._stored: dict[str, Made] = {}
@@ -105,7 +101,7 @@ class CorpusFile(OutputStore):
     def _refuse_to_drop(self, results: Iterable[Made]) -> None:
         for made in results:
             raise OutputError(
-                f"{self._plan.destination}: it holds results that this run would drop, "
+                f"{self.output.destination}: it holds results that this run would drop, "
                 f"such as that of {made.path}; {REMEDY}"
             )
 
@@ -122,8 +118,17 @@ class CorpusFile(OutputStore):
             check_unprotected(self._container.present())
         return outcome
 
-    def commit(self, job: Job, outcome: Outcome, draft: Path) -> Outcome:
-        outcome = super().commit(job, outcome, draft)
+    def _protection(self, job: Job) -> str | None:
+        return protection_of(self._file, OLD_ANNOTATIONS)
+
+    def _source(self, job: Job) -> Path:
+        if self._name(job) not in self._waiting:
+            self._unpack(held := self._held.keys() - self._waiting.keys())
+            self._waiting |= {n: s for n in held if self._result(n, s := self._held[n])}
+        return super()._source(job)
+
+    def _commit(self, job: Job, outcome: Outcome, draft: Path) -> Outcome:
+        outcome = super()._commit(job, outcome, draft)
         if outcome.error:
             self._errors[job.id] = outcome.error
         elif stamp := stamp_of(self._path(job)):
@@ -139,7 +144,7 @@ class CorpusFile(OutputStore):
             if (stamp := self._stamp(job)) and (made := self._result(name, stamp)):
                 parts[name], layers = stamp, made.outcome.layers
             elif self._format == "jsonl" and (error := self._errors.get(job.id)):
-                failures[name] = line = failure_line(job.id, job.path, error)
+                failures[name] = line = self._failure(job, error)
                 parts[name] = len(line), int(digest(line)[:7], 16) * 10**9  # The same each time.
         if layers is None:
             return
@@ -156,7 +161,7 @@ class CorpusFile(OutputStore):
         """The last checks before the files are read and replaced, perhaps hours after the first."""
         if self._look() != self._present:
             raise OutputError(
-                f"{self._plan.destination}: it changed during the run, and is left as it is; "
+                f"{self.output.destination}: it changed during the run, and is left as it is; "
                 "the results wait for the next"
             )
         if not self._overwrite:
@@ -169,7 +174,14 @@ class CorpusFile(OutputStore):
         for name, line in failures.items():
             (self.drafts.folder / name).write_bytes(line)
         paths = [(self.drafts.folder if n in failures else self._folder) / n for n in parts]
-        return self._container.pack(paths, layers, self.drafts.folder)
+        return self._container.pack(paths, layers, self.drafts.folder, self._all_annotations(parts))
+
+    def _all_annotations(self, parts: dict[str, Stamp]) -> Iterator[Annotations]:
+        """Those of each part, and then those of other shards, whose files get the same columns."""
+        for name, stamp in parts.items():
+            yield self.record.made[name, stamp].outcome.annotations or {}
+        for job in self._plan.listed if self._plan.request.run.shard else ():
+            yield self._annotations(job, None if isinstance(self.output.task, Encode) else "") or {}
 
     def _unpack(self, missing: set[str]) -> None:
         """Make parts again, with their old stamps: a kill may come between two files' renames."""

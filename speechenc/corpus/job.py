@@ -2,9 +2,13 @@
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
 
 from speechenc.audio.pipes import is_pipe
 from speechenc.options import Task
+from speechenc.output.annotated import Annotations
+from speechenc.output.sink import Sink
 from speechenc.results import Result, Transcript, layers_of
 from speechenc.spacing import joined
 
@@ -38,6 +42,10 @@ class Job:
     """What CTM calls the recording that a segment is cut from, and its channel."""
     voices: int = 0
     """How many channels are read as one dialogue."""
+    columns: dict[str, Any] | None = None
+    """What else its manifest says of it."""
+    member: tuple[int, int] | None = None
+    """The offset and size in bytes of a recording that is stored within the file."""
 
     @property
     def is_live(self) -> bool:
@@ -46,6 +54,9 @@ class Job:
 
     def on_channel(self, number: int) -> "Job":
         return replace(self, id=f"{self.id}.ch{number}", channel=number)
+
+    def sink(self, file: IO[bytes], spool_folder: Path | None, is_shared: bool) -> Sink:
+        return Sink(file, self.id, self.path, spool_folder, is_shared, self.recording, self.side)
 
     def narrow(self, task: Task) -> Task:
         """The task for just this segment and channel."""
@@ -65,8 +76,12 @@ class Outcome:
     seconds: float = 0
     text: str | None = None
     layers: tuple[int | str, ...] = ()
+    annotations: Annotations | None = None
+    """Those that were saved with its result."""
 
     def add(self, piece: Result) -> None:
+        if not piece.final:
+            return
         self.duration, self.layers = round(self.duration + piece.duration, 7), layers_of(piece)
         if (times := getattr(piece, "times", None)) is not None:
             self.frames = (self.frames or 0) + len(times)

@@ -1,146 +1,147 @@
 """A corpus run, from its plan to its summary."""
 
 import os
-import shutil
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from speechenc.api import Model
 from speechenc.corpus.corpus_file import CorpusFile
 from speechenc.corpus.job import Job, Outcome
 from speechenc.corpus.observer import Observer
-from speechenc.corpus.output_store import Folder
-from speechenc.corpus.plan import Plan, plan_run
+from speechenc.corpus.output_store import Folder, OutputStore
+from speechenc.corpus.plan import Output, Plan, plan_run
 from speechenc.corpus.record import Record
 from speechenc.corpus.resume_key import settings_of
 from speechenc.corpus.summary import Summary
+from speechenc.corpus.targets import Target, unrecorded
 from speechenc.corpus.task_spec import TaskSpec
-from speechenc.corpus.worker_pool import Drafted, Drafts, WorkerPool, divided
-from speechenc.options import TASKS, Name, Request, check_choice
-from speechenc.output.destination import scratch_folder, writing
-from speechenc.output.saving import save_result
-from speechenc.output.sink import Sink, failure_line
-
-Outcomes = Generator[tuple[Job, Outcome], None, None]
+from speechenc.corpus.worker_pool import Drafted, WorkerPool, divided, draft
+from speechenc.errors import UsageError
+from speechenc.options import TASKS, LoadOptions, Name, Request, check_choice, field_names
+from speechenc.output.destination import writing
 
 
 class CorpusRun(ExitStack):
-    def __init__(self, plan: Plan, observer: Observer) -> None:
+    def __init__(self, plan: Plan, observer: Observer, loaded: Model | None = None) -> None:
         super().__init__()
-        request, is_shared = plan.request, plan.is_corpus and not plan.destination.folder
+        request, takes_streams = plan.request, not plan.request.run.manifests
         self._plan, self._observer, self._summary = plan, observer, Summary()
-        self._spec = TaskSpec(request.model, request.task, request.load, plan.write, is_shared)
+        self._spec = TaskSpec(request.model, request.task, request.load, takes_streams, loaded)
         self._began = time.perf_counter()
 
     def run(self) -> Summary:
-        plan = self._plan
-        with writing(plan.destination), self:
-            if plan.is_recorded:
-                self._record()
-            elif not plan.is_corpus:
-                [job], [model] = plan.jobs, self._pool(1, in_turn=True).models
-                save = partial(save_result, plan.destination, plan.write, job.id, job.path)
-                self._end(job, self._spec.run(model, job, save))
-            elif plan.jobs:
-                self._stream()
+        with writing(self._plan.outputs[0].destination), self:
+            stores = self._stores([each for each in self._plan.outputs if each.is_recorded])
+            if pending := self._pending(stores):
+                self._work(pending, stores)
+            for store in stores:
+                with writing(store.output.destination):
+                    store.finish()
         self._summary.seconds = time.perf_counter() - self._began
         return self._summary
 
-    def _record(self) -> None:
-        """Work through whatever the destination's record does not show as finished."""
-        plan, request = self._plan, self._plan.request
-        weights, aligner = self._spec.model_digest(), self._spec.aligner_digest()
-        digests = *weights.split("+"), *filter(None, [aligner])
-        self._spec = replace(self._spec, digests=digests)
-        record = partial(
-            Record,
-            model=request.model,
-            weights=weights,
-            aligner=aligner,
-            settings=settings_of(request.task, request.load, request.formatting),
-        )
+    def _stores(self, outputs: list[Output]) -> list[OutputStore]:
+        """The outputs that keep a record."""
+        if not outputs:
+            return []
+        request, spec = self._plan.request, self._spec
+        weights, aligner = spec.model_digest(), spec.aligner_digest()
+        self._spec = replace(spec, digests=(*weights.split("+"), *filter(None, [aligner])))
 
-        def open_record(home: Path, sole: Path | None) -> Record:
-            return self.enter_context(record(home, sole))
+        def open_record(output: Output, home: Path, sole: Path | None) -> Record:
+            is_aligned = output.task == request.task or getattr(output.task, "aligner", None)
+            record = Record(
+                home,
+                sole,
+                model=request.model,
+                weights=weights,
+                aligner=aligner if is_aligned else None,
+                settings=settings_of(output.task, request.load, output.formatting),
+            )
+            return self.enter_context(record)
 
-        store = (Folder if plan.destination.folder else CorpusFile)(plan, open_record)
+        def store(output: Output) -> OutputStore:
+            kind = Folder if output.destination.folder else CorpusFile
+            with writing(output.destination):
+                return kind(self._plan, output, partial(open_record, output))
+
+        return [*map(store, outputs)]
+
+    def _pending(self, stores: list[OutputStore]) -> list[tuple[Job, dict[Target, Outcome]]]:
+        """The inputs that some output needs, each with its outcomes in those that do not."""
         pending = []
-        for job in plan.jobs:
-            if outcome := store.settled(job):
-                self._end(job, outcome, is_new=False)
+        for job in self._plan.jobs:
+            settled: dict[Target, Outcome] = {}
+            for store in stores:
+                with writing(store.output.destination):
+                    if outcome := store.settled(job):
+                        settled[store] = outcome
+            if len(settled) == len(self._plan.outputs):
+                self._end(job, [*settled.values()], is_new=False)
             else:
-                pending.append(job)
-        if pending:
-            with closing(self._drafted(pending, store.drafts)) as drafted:
-                for job, outcome, draft in drafted:
-                    self._end(job, store.commit(job, outcome, draft))
-        store.finish()
+                pending.append((job, settled))
+        return pending
 
-    def _drafted(self, jobs: list[Job], drafts: Drafts) -> Generator[Drafted, None, None]:
-        options = self._plan.request.run
-        if options.scheduler:
+    def _work(
+        self, pending: list[tuple[Job, dict[Target, Outcome]]], stores: list[OutputStore]
+    ) -> None:
+        plan, jobs = self._plan, [job for job, _ in pending]
+        settled = {job.id: outcomes for job, outcomes in pending if outcomes}
+        in_turn = len(jobs) == 1 or plan.is_live or plan.is_on_screen
+        in_turn |= any(output.joins_channels for output in plan.outputs)
+        pool = None if plan.request.run.scheduler else self._pool(len(jobs), in_turn)
+        others = [each for each in plan.outputs if not each.is_recorded]
+        targets = [*(unrecorded(plan, each, in_turn, self) for each in others), *stores]
+
+        def commit(target: Target, job: Job, outcome: Outcome, name: str) -> Outcome:
+            with writing(target.output.destination):
+                if not (earlier := settled.get(job.id, {}).get(target)):
+                    return target.commit(job, outcome, name)
+                if target.drafts:
+                    (target.drafts.folder / name).unlink(missing_ok=True)
+                return earlier
+
+        with closing(self._drafted(jobs, targets, pool, in_turn)) as drafted:
+            for job, outcome, name in drafted:
+                outcomes = [commit(target, job, outcome, name) for target in targets]
+                self._end(job, [outcome, *outcomes], is_new=True)
+
+    def _drafted(
+        self, jobs: list[Job], targets: list[Target], pool: WorkerPool | None, in_turn: bool
+    ) -> Generator[Drafted, None, None]:
+        options, stop = self._plan.request.run, self._spec.task.stop
+        drafts = [target.drafts for target in targets if target.drafts]
+        if pool is None:
             from speechenc.corpus.cluster import Cluster
 
+            assert options.scheduler
             cluster = self.enter_context(Cluster(options.scheduler, self._spec, options.workers))
             self._observer.began(len(jobs), [], in_turn=False)
             yield from cluster.drafted(jobs, drafts)
-        elif self._plan.is_live or len(jobs) == 1:
-            [model] = self._pool(len(jobs), in_turn=True).models
-            for job in self._until_stopped(jobs):
-                yield drafts.write(self._spec, model, job, self._observer.following)
+        elif in_turn:
+            for job in jobs:
+                if not (stop and stop.is_set()):
+                    yield draft(self._spec, pool.models[0], job, targets, self._observer.following)
         else:
-            yield from self._pool(len(jobs), in_turn=False).drafted(jobs, drafts, in_order=False)
-
-    def _stream(self) -> None:
-        """Write every result to standard output or a FIFO, in the inputs' order."""
-        plan = self._plan
-        in_turn = len(plan.jobs) == 1 or plan.is_live or plan.destination.is_on_screen
-        pool = self._pool(len(plan.jobs), in_turn)
-        file = self.enter_context(plan.destination.open())
-        outcomes = self._written(pool, file) if in_turn else self._copied(pool, file)
-        for job, outcome in self.enter_context(closing(outcomes)):
-            if outcome.error and plan.destination.format == "jsonl":
-                file.write(failure_line(job.id, job.path, outcome.error))
-            file.flush()
-            self._end(job, outcome)
-
-    def _written(self, pool: WorkerPool, file: IO[bytes]) -> Outcomes:
-        """One input after another, straight into the file."""
-        for job in self._until_stopped(self._plan.jobs):
-            sink = Sink(
-                file, job.id, job.path, is_shared=True, recording=job.recording, side=job.side
-            )
-            save = partial(self._spec.write, sink)
-            yield job, self._spec.run(pool.models[0], job, save, self._observer.following)
-
-    def _copied(self, pool: WorkerPool, file: IO[bytes]) -> Outcomes:
-        """Inputs side by side, each copied into the file once it is whole."""
-        with scratch_folder(None) as folder:
-            drafts = Drafts(folder, lambda _: folder)
-            with closing(pool.drafted(self._plan.jobs, drafts, in_order=True)) as drafted:
-                for job, outcome, draft in drafted:
-                    if not outcome.error:
-                        with draft.open("rb") as result:
-                            shutil.copyfileobj(result, file)
-                    draft.unlink()
-                    yield job, outcome
+            in_order = not all(target.output.is_recorded for target in targets)
+            yield from pool.drafted(jobs, drafts, in_order)
 
     def _pool(self, inputs: int, in_turn: bool) -> WorkerPool:
-        workers = 1 if in_turn else self._plan.request.run.workers
-        pool = self.enter_context(WorkerPool(self._spec, divided(self._spec.load, workers, inputs)))
+        spec, plan = self._spec, self._plan
+        workers = divided(spec.load, 1 if in_turn or spec.loaded else plan.request.run.workers, inputs)
+        pool = self.enter_context(WorkerPool(spec, workers, len(plan.outputs)))
         self._observer.began(inputs, pool.models, in_turn)
         self._began = time.perf_counter()
         return pool
 
-    def _until_stopped(self, jobs: list[Job]) -> Iterator[Job]:
-        stop = self._spec.task.stop
-        return (job for job in jobs if not (stop and stop.is_set()))
-
-    def _end(self, job: Job, outcome: Outcome, is_new: bool = True) -> None:
+    def _end(self, job: Job, outcomes: list[Outcome], is_new: bool) -> None:
+        """An input has failed if it has for any output. The last to say so may say the most."""
+        outcome = next((each for each in reversed(outcomes) if each.error), outcomes[0])
         self._summary.add(job, outcome, is_new)
         self._observer.ended(job, outcome, is_new)
 
@@ -149,23 +150,32 @@ def run_corpus(
     task: str,
     inputs: Name | Sequence[Name] = (),
     *,
-    output: Name,
-    manifest: Name | None = None,
+    output: Name | Sequence[Name],
+    manifest: Name | Sequence[Name] | None = None,
+    model: Name | Model | None = None,
     **options: Any,
 ) -> Summary:
     """Do what the command `task` does. `options` are that command's, by their names in Python.
 
     An `output` is a folder if it is one or ends in `/`. Inputs that fail are in the summary.
+    A `Model` that is loaded already is the only worker, and stays open.
     """
     check_choice("task", task, TASKS)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    request = Request.of(
-        TASKS[task],
-        inputs=[os.fspath(each) for each in paths],
-        manifest=os.fspath(manifest) if manifest else None,
-        output=os.fspath(output),
-        **options,
-    )
+    options |= {"inputs": [*map(os.fspath, paths)], "manifest": manifest, "output": output}
+    if isinstance(model, Model):
+        _check_fits_loaded(options)
+        name, load = model.origin
+        request, loaded = replace(Request.of(TASKS[task], name, **options), load=load), model
+    else:
+        request, loaded = Request.of(TASKS[task], model, **options), None
     plan = plan_run(request)
     plan.check_outputs()
-    return CorpusRun(plan, Observer()).run()
+    return CorpusRun(plan, Observer(), loaded).run()
+
+
+def _check_fits_loaded(options: dict[str, Any]) -> None:
+    if given := field_names(LoadOptions) & options.keys():
+        raise UsageError(f"the model is loaded already; give `{min(given)}` to `load`")
+    if options.get("workers") not in (None, 1) and not options.get("scheduler"):
+        raise UsageError("a loaded model is one worker; give its name for several `workers`")

@@ -1,10 +1,9 @@
 """What a run comes to."""
 
-import re
-import unicodedata
 from dataclasses import dataclass, field
 
 from speechenc.corpus.job import Job, Outcome
+from speechenc.text.scoring import score
 
 
 @dataclass
@@ -20,7 +19,14 @@ class Summary:
     """Of work, not counting the load."""
     word_errors: int = 0
     words: int = 0
-    """In the reference texts of those done and skipped."""
+    """In the references of those done and skipped that are scored by word."""
+    character_errors: int = 0
+    characters: int = 0
+    """In those that are scored by character."""
+    substitutions: int = 0
+    deletions: int = 0
+    insertions: int = 0
+    """Of both kinds."""
 
     @property
     def failed(self) -> int:
@@ -30,6 +36,16 @@ class Summary:
     def word_error_rate(self) -> float | None:
         return self.word_errors / self.words if self.words else None
 
+    @property
+    def character_error_rate(self) -> float | None:
+        return self.character_errors / self.characters if self.characters else None
+
+    @property
+    def error_rate(self) -> float | None:
+        """Over words and characters together."""
+        length = self.words + self.characters
+        return (self.word_errors + self.character_errors) / length if length else None
+
     def add(self, job: Job, outcome: Outcome, is_new: bool) -> None:
         if outcome.error:
             self.errors[job.id] = outcome.error
@@ -37,15 +53,13 @@ class Summary:
         self.done, self.skipped = self.done + is_new, self.skipped + (not is_new)
         self.duration += outcome.duration * is_new
         if job.reference is not None and outcome.text is not None:
-            from rapidfuzz.distance import Levenshtein
-
-            reference = _words(job.reference)
-            self.words += len(reference)
-            self.word_errors += Levenshtein.distance(reference, _words(outcome.text))
-
-
-def _words(text: str) -> list[str]:
-    """Its words without case or punctuation, but for an apostrophe within one."""
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
-    text = "".join(" " if unicodedata.category(c)[0] == "P" and c != "'" else c for c in text)
-    return re.sub(r"\B'|'\B", " ", text).split()
+            found = score(job.reference, outcome.text)
+            self.substitutions += found.substitutions
+            self.deletions += found.deletions
+            self.insertions += found.insertions
+            if found.unit == "word":
+                self.word_errors += found.errors
+                self.words += found.reference_length
+            else:
+                self.character_errors += found.errors
+                self.characters += found.reference_length

@@ -2,19 +2,22 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from speechenc.api import Model
+from speechenc.api import DEFAULT_ALIGNER, Model
 from speechenc.corpus.calls import run_job
 from speechenc.corpus.job import Job, Outcome, stamp_of
 from speechenc.errors import AudioError
 from speechenc.files import content_digest
-from speechenc.loading.open import open_network
+from speechenc.loading.open import DecoderFinder, open_network
+from speechenc.models.registry import Network
 from speechenc.options import LoadOptions, Name, Task, Transcribe
-from speechenc.output.sink import Writer
+from speechenc.output.destination import is_stream
+from speechenc.output.fan_out import Saver, fan_out
 from speechenc.results import Result
 
 Following = Callable[[Job, Iterator[Result]], Iterator[Result]]
@@ -29,9 +32,10 @@ class TaskSpec:
     model: str
     task: Task
     load: LoadOptions
-    write: Writer
-    is_shared: bool = False
-    """Whether the results go to one file."""
+    takes_streams: bool = True
+    """Not from a manifest, where a FIFO or a device would hold up the whole run."""
+    loaded: Model | None = None
+    """The caller's own model, which stays open."""
     base: str = ""
     """Where relative paths begin, for a process with another working directory."""
     digests: tuple[str, ...] = ()
@@ -39,7 +43,7 @@ class TaskSpec:
 
     def portable(self) -> "TaskSpec":
         """The same, for another process."""
-        spec = replace(self, base=os.getcwd())  # noqa: PTH109
+        spec = replace(self, loaded=None, base=os.getcwd())  # noqa: PTH109
         task, load = replace(self.task, stop=None, cancel=None, watch=None), self.load
         if isinstance(task, Transcribe) and task.aligner:
             task = replace(task, aligner=spec._located(task.aligner))
@@ -51,43 +55,60 @@ class TaskSpec:
 
     def model_digest(self) -> str:
         """The SHA-256 of the GGUF that runs, and after a `+` of any decoder, LoRA and detector."""
-        network, _, find_decoder = open_network(self._located(self.model), self.load)
-        paths = [network.file.path]
+        network, find_decoder = self._opened()
+        files = [network.file]
         is_paired = isinstance(self.task, Transcribe) and network.dialect.partner
         if is_paired and (decoder := find_decoder()):
-            paths += [each.path for each in (decoder.file, decoder.adapter) if each]
+            files += filter(None, (decoder.file, decoder.adapter))
+        # What was loaded a while ago may since have been replaced on disk.
+        digests = [content_digest((self.loaded and each.mapping) or each.path) for each in files]
         if isinstance(self.task, Transcribe) and self.task.vad:
-            paths.append(open_network(self._located(self.task.vad), LoadOptions())[0].file.path)
-        return "+".join(map(content_digest, paths))
+            digests.append(self._helper_digest(self.task.vad))
+        return "+".join(digests)
 
     def aligner_digest(self) -> str | None:
-        """The SHA-256 of the GGUF of `--aligner`."""
-        if not (isinstance(self.task, Transcribe) and self.task.aligner):
+        """The SHA-256 of the GGUF that times the words, if that is not the model's own."""
+        if not isinstance(task := self.task, Transcribe) or not (task.aligner or task.words):
             return None
-        network, _, _ = open_network(self._located(self.task.aligner), LoadOptions())
-        return content_digest(network.file.path)
+        if task.aligner:
+            return self._helper_digest(task.aligner)
+        network, find_decoder = self._opened()
+        own = network.family.decoder
+        if not own or own.transcriber.times_words or network.encoder.alphabet or not find_decoder():
+            return None
+        return self._helper_digest(DEFAULT_ALIGNER)
 
-    def load_model(self, options: LoadOptions) -> Model:
+    def _opened(self) -> tuple[Network, DecoderFinder]:
+        if self.loaded:
+            return self.loaded.network, self.loaded.find_decoder
+        network, _, find_decoder = open_network(self._located(self.model), self.load)
+        return network, find_decoder
+
+    def _helper_digest(self, name: Name) -> str:
+        return content_digest(open_network(self._located(name), LoadOptions())[0].file.path)
+
+    @contextmanager
+    def model_for(self, options: LoadOptions) -> Iterator[Model]:
         """A model that has accepted the task's options."""
-        model = Model(self._located(self.model), options)
-        try:
+        loaded = self.loaded
+        with nullcontext(loaded) if loaded else Model(self._located(self.model), options) as model:
             model.run("-", self.task)
-        except BaseException:
-            model.close()
-            raise
-        return model
+            yield model
 
     def run(
         self,
         model: Model,
         job: Job,
-        save: Callable[[Iterator[Result]], None],
+        savers: Sequence[Saver],
         following: Following | None = None,
     ) -> Outcome:
-        """Give one input's result to `save`, which may have a part of it if the input fails."""
+        """Give one input's result to the savers, which may have a part of it if the input fails."""
         began, model_path = time.perf_counter(), self._located(self.model)
         path = os.path.join(self.base, job.path)  # noqa: PTH118
-        outcome = Outcome(job.refusal, None if job.is_live else stamp_of(path))
+        refusal = job.refusal
+        if not (refusal or self.takes_streams) and is_stream(Path(path)):
+            refusal = f"{job.path}: it is not a regular file; give a FIFO or a device as INPUT"
+        outcome = Outcome(refusal, None if job.is_live else stamp_of(path))
 
         def counted() -> Any:
             pieces = _to_its_end(job, path, run_job(model, path, job, self.task))
@@ -95,10 +116,10 @@ class TaskSpec:
                 outcome.add(piece)
                 yield replace(piece, model=piece.model.replace(model_path, self.model))
 
-        if not job.refusal:
+        if not refusal:
             try:
                 with model.stopwatch.stage("output"), closing(counted()) as pieces:
-                    save(pieces)
+                    fan_out(savers, pieces)
             except AudioError as error:
                 message = str(error).replace(path, job.path).replace(model_path, self.model)
                 outcome = Outcome(message)

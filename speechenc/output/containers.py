@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from speechenc.errors import UsageError
+from speechenc.output.annotated import Annotations
 
 Layers = Sequence[int | str]
 Sizes = Sequence[tuple[str, int]]
@@ -69,8 +70,13 @@ class Concatenation:
         """A file beside the named one that a result would replace, and that none has left."""
         return None
 
-    def pack(self, parts: Sequence[Path], layers: Layers, folder: Path) -> dict[Path, Path]:
-        """Write drafts in `folder`, and return them by the place that each is to take."""
+    def pack(
+        self, parts: Sequence[Path], layers: Layers, folder: Path, later: Iterable[Annotations] = ()
+    ) -> dict[Path, Path]:
+        """Write drafts in `folder`, and return them by the place that each is to take.
+
+        `later` has each part's annotations, for a format whose parts do not hold them.
+        """
         drafts = {path: folder / f"joined-{n}" for n, path in enumerate(self.files(layers))}
         with ExitStack() as stack:
             files = [stack.enter_context(draft.open("wb")) for draft in drafts.values()]
@@ -176,10 +182,12 @@ class Table(Concatenation):
 
         return self.path if holds_several(self.path) else None
 
-    def pack(self, parts: Sequence[Path], layers: Layers, folder: Path) -> dict[Path, Path]:
+    def pack(
+        self, parts: Sequence[Path], layers: Layers, folder: Path, later: Iterable[Annotations] = ()
+    ) -> dict[Path, Path]:
         from speechenc.output.parquet import join_parts
 
-        join_parts(parts, folder / "joined")
+        join_parts(parts, folder / "joined", list(later))
         return {self.path: folder / "joined"}
 
     def unpack(self, sizes: Sequence[int], layers: Layers) -> Iterator[Copier]:

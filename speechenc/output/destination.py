@@ -3,15 +3,16 @@
 import os
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import IO
 
 from speechenc.errors import OutputError, UsageError
 from speechenc.files import protection_of, replacing
-from speechenc.options import Name, Request
+from speechenc.options import Name, Request, Task
 from speechenc.output.terminal import guarded
 
 CONTAINERS = ("parquet", "ark")
@@ -44,34 +45,76 @@ class Destination:
         return whole_file(self.file) if self.file else nullcontext(guarded(sys.stdout.buffer))
 
 
-def last_given(options: object, name: str) -> str | None:
-    return getattr(options, name, None) or [None, *getattr(options, f"{name}s", ())][-1]
+def choose_destinations(request: Request) -> list[Destination]:
+    """Each `-o` with its format, and each only once. Standard output comes first."""
+    task, options = request.task, request.run
+    chosen: dict[object, Destination] = {}
+    for output, format in _paired(options.outputs or ["-"], options.formats, task.formats):
+        new = _destination(output, format, task, options.shard)
+        place = (target(new.folder), new.format) if new.folder else new.file and target(new.file)
+        if (old := chosen.setdefault(place, new)).format != new.format:
+            raise UsageError(
+                f"{new} cannot take both {old.format} and {new.format}; "
+                "give an -o for each, or `-o FOLDER/`"
+            )
+    return sorted(chosen.values(), key=lambda each: bool(each.file or each.folder))
 
 
-def choose_destination(request: Request, is_corpus: bool) -> Destination:
-    task, output = request.task, last_given(request.run, "output")
-    format = last_given(request.run, "format") or request.formatting.format
-    if output and (output.endswith(("/", os.sep)) or os.path.isdir(output)):  # noqa: PTH112
+def _is_folder(output: str) -> bool:
+    return output.endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112
+
+
+def _suffix(file: Name) -> str:
+    return Path(file).suffix.lower().removeprefix(".")
+
+
+def _paired(
+    outputs: Sequence[str], formats: Sequence[str], known: Collection[str]
+) -> list[tuple[str, str | None]]:
+    """The outputs with their `-f`, which is for those that have no known suffix."""
+    own = ["" if _is_folder(each) or _suffix(each) not in known else _suffix(each) for each in outputs]
+    if len(formats) == len(outputs) and all(a in ("", b) for a, b in zip(own, formats, strict=True)):
+        return [*zip(outputs, formats, strict=True)]
+    named = [(output, None) for output, suffix in zip(outputs, own, strict=True) if suffix]
+    unnamed = [output for output, suffix in zip(outputs, own, strict=True) if not suffix]
+    if not unnamed:  # A format that none has then contradicts the first.
+        return [*named, *((outputs[0], each) for each in formats if each not in own)]
+    if len(formats) == len(unnamed):
+        return [*named, *zip(unnamed, formats, strict=True)]
+    if len(formats) > 1 and len(unnamed) > 1:
+        raise UsageError(f"give one -f for all of {', '.join(unnamed)}, or one for each")
+    return [*named, *product(unnamed, formats or [None])]
+
+
+def _destination(
+    output: str, format: str | None, task: Task, shard: tuple[int, int] | None
+) -> Destination:
+    if _is_folder(output):
         if format in CONTAINERS:
             raise UsageError(f"{format} holds a whole corpus; give `-o FILE.{format}`")
         return Destination(format or task.folder_format, folder=Path(output))
-    file = Path(output) if output and output != "-" else None
+    file = Path(output) if output != "-" else None
     if file and not file.suffix and not format:
         raise UsageError(f"{file}: end the name in / for a folder, or give a suffix or --format")
     format = format_of(file, format, task.formats) if file else format or task.stream_format
-    if is_corpus and format not in _SHAREABLE:
+    if format in CONTAINERS and (not file or is_stream(file)):
+        raise UsageError(f"{format} cannot be streamed; give `-o FILE.{format}`")
+    if file and shard and format in _SHAREABLE and not is_stream(file):
+        index, count = shard
+        file = file.with_stem(f"{file.stem}.{index:0{len(str(count - 1))}}-of-{count}")
+    return Destination(format, file)
+
+
+def check_shareable(destination: Destination, task: Task) -> None:
+    """Refuse a destination that cannot take the results of several inputs."""
+    file, format = destination.file, destination.format
+    if not destination.folder and format not in _SHAREABLE:
         shared = ", ".join(each for each in task.formats if each in _SHAREABLE)
         folder = file.with_suffix("") if file and file.name else "FOLDER"
         raise UsageError(
             f"{format} holds one result; give `-o {folder}/ -f {format}` for a file each, "
             f"or use one of {shared}"
         )
-    if format in CONTAINERS and (not file or is_stream(file)):
-        raise UsageError(f"{format} cannot be streamed; give `-o FILE.{format}`")
-    if file and request.run.shard and not is_stream(file):
-        index, count = request.run.shard
-        file = file.with_stem(f"{file.stem}.{index:0{len(str(count - 1))}}-of-{count}")
-    return Destination(format, file)
 
 
 def _identity(place: Name | int) -> tuple[int, int] | None:
@@ -120,7 +163,7 @@ def check_folder(folder: Path, output: Path) -> None:
 
 def format_of(file: Path, format: str | None, formats: Collection[str]) -> str:
     """The format that is asked for, or else that of the suffix."""
-    suffix = file.suffix.lower().removeprefix(".")
+    suffix = _suffix(file)
     if format and suffix in formats and suffix != format:
         raise UsageError(f"{file}: its suffix contradicts --format {format}")
     if (format := format or suffix) not in formats:

@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from speechenc.output.sink import FORMAT_VERSION, Sink, utf8
+from speechenc.output.annotated import Annotations
+from speechenc.output.sink import FORMAT_VERSION, Sink, json_bytes, utf8
 from speechenc.output.text_formats import write_json
 from speechenc.results import Embeddings, Transcript
 
@@ -33,6 +34,8 @@ _FIELDS = {
 }
 _EMBEDDINGS = _FIELDS | {"layers": pa.list_(_TEXT), "pool": _TEXT, "frame_rate": _NUMBER}
 _TRANSCRIPT = _FIELDS | {"language": _TEXT, "text": _TEXT, "segments": pa.list_(_SEGMENT)}
+_LAST_FIELDS = ("segments", "embeddings")
+"""Of a result's own. Annotations follow."""
 
 
 def _row(fields: dict[str, Any], types: dict[str, Any]) -> Any:
@@ -81,12 +84,40 @@ def write_transcript(sink: Sink, pieces: Iterator[Transcript]) -> None:
     _write_stream([_row(json.loads(text.getvalue()), _TRANSCRIPT)], sink.file)
 
 
-def _groups(parts: Sequence[Path]) -> Iterator[list[Any]]:
+def _type_of(values: list[Any]) -> Any:
+    """The Arrow type that holds all of these JSON values as they are, if one does."""
+    values = [each for each in values if each is not None]
+    kinds = set(map(type, values))
+    if kinds == {list}:
+        inner = _type_of([item for each in values for item in each])
+        return inner and pa.list_(inner)
+    if kinds == {int}:
+        return pa.int64() if all(abs(each) < 2**63 for each in values) else None
+    if kinds in ({float}, {int, float}):
+        return _NUMBER if all(type(each) is float or abs(each) <= 2**53 for each in values) else None
+    return pa.bool_() if kinds == {bool} else _TEXT if kinds <= {str} else None
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_encoded, value)]
+    return utf8(value) if isinstance(value, str) else value
+
+
+def _column(values: list[Any]) -> Any:
+    """Where the values have no one type, those that are not text become JSON."""
+    if (kind := _type_of(values)) is None:
+        values = [v if v is None or isinstance(v, str) else json_bytes(v) for v in values]
+    return pa.array([*map(_encoded, values)], kind or _TEXT)
+
+
+def _groups(parts: Sequence[Path]) -> Iterator[list[tuple[int, Any]]]:
+    """The rows of each row group, with the number of the part that each is from."""
     rows, size = [], 0
-    for part in parts:
+    for number, part in enumerate(parts):
         with part.open("rb") as file:
             for row in _read_stream(file):
-                rows.append(row)
+                rows.append((number, row))
                 size += row.get_total_buffer_size()
                 if size >= _GROUP_BYTES or len(rows) >= _GROUP_ROWS:
                     yield rows
@@ -95,13 +126,21 @@ def _groups(parts: Sequence[Path]) -> Iterator[list[Any]]:
         yield rows
 
 
-def join_parts(parts: Sequence[Path], path: Path) -> None:
+def join_parts(parts: Sequence[Path], path: Path, annotations: Sequence[Annotations]) -> None:
+    """The annotations are each part's, and then any others whose columns the file must have."""
+    names = dict.fromkeys(name for each in annotations for name in each)
+    columns = {utf8(n).decode(): _column([each.get(n) for each in annotations]) for n in names}
     with parts[0].open("rb") as first, path.open("wb") as file:
-        schema = next(_read_stream(first)).schema
+        own = next(_read_stream(first)).schema
+        added = (pa.field(name, column.type) for name, column in columns.items())
+        schema = pa.schema([*own, *added], own.metadata)
         with pq.ParquetWriter(file, schema, use_dictionary=["model"]) as writer:
-            for rows in _groups(parts):
+            for group in _groups(parts):
                 # A part that was read back calls its lists' items by Parquet's name for them.
-                writer.write_table(pa.Table.from_batches([row.cast(schema) for row in rows]))
+                rows = pa.Table.from_batches([row.cast(own) for _, row in group])
+                numbers = [number for number, _ in group]
+                cells = [*rows.columns, *(column.take(numbers) for column in columns.values())]
+                writer.write_table(pa.Table.from_arrays(cells, schema=schema))
 
 
 def holds_several(path: Path) -> bool:
@@ -119,7 +158,10 @@ def holds_several(path: Path) -> bool:
 def split_parts(path: Path) -> Iterator[Callable[[IO[bytes]], None]]:
     with path.open("rb") as file:
         table = pq.ParquetFile(file)
-        groups = (table.read_row_group(n) for n in range(table.num_row_groups))
+        names = table.schema_arrow.names
+        last = next(n for n, name in enumerate(names) if name in _LAST_FIELDS)
+        own = range(last + 1)
+        groups = (table.read_row_group(n).select(own) for n in range(table.num_row_groups))
         batches = (batch for group in groups for batch in group.to_batches())
         rows = (batch.slice(n, 1) for batch in batches for n in range(len(batch)))
         for _, part in itertools.groupby(rows, lambda row: row["id"][0].as_py()):
