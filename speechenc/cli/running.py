@@ -32,7 +32,7 @@ def run_command(task: type[Task], values: dict[str, Any], also_reads: Sequence[s
     )
     _check_display(plan, process)
     plan.check_outputs([process.plot])
-    if plan.is_on_screen:
+    if plan.destination.is_on_screen:
         shown, *others = plan.outputs
         plan = replace(plan, outputs=[_for_reading(shown, plan.request), *others])
     with monitor.showing(plan):
@@ -73,8 +73,8 @@ def _for_reading(output: Output, request: Request) -> Output:
 
 
 def _check_display(plan: Plan, process: ProcessOptions) -> None:
-    if plan.is_on_screen and (format := plan.outputs[0].destination.format) in _BINARY:
-        raise UsageError(f"{format} is binary; give -o, or redirect the output")
+    if plan.destination.is_on_screen and plan.destination.format in _BINARY:
+        raise UsageError(f"{plan.destination.format} is binary; give -o, or redirect the output")
     if process.plot:
         check_can_plot(process.plot)
         if len(plan.jobs) != 1 or plan.jobs[0].voices or plan.request.run.scheduler:

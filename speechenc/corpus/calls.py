@@ -33,5 +33,5 @@ def as_dialogues(jobs: list[Job]) -> list[Job]:
 
 def run_job(model: Model, path: str, job: Job, task: Task) -> Iterator[Result]:
     """The pieces of a job's result, with its recording read from `path`."""
-    run, task = partial(model.run, path), job.narrow(task)
+    run, task = partial(model.run, job.audio(path)), job.narrow(task)
     return dialogue(run, task, job.voices) if job.voices else run(task)

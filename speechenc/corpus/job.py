@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
+from speechenc.audio.open_files import OpenFile
 from speechenc.audio.pipes import is_pipe
+from speechenc.errors import AudioError
 from speechenc.options import Task
 from speechenc.output.annotated import Annotations
 from speechenc.output.sink import Sink
@@ -54,6 +56,24 @@ class Job:
 
     def on_channel(self, number: int) -> "Job":
         return replace(self, id=f"{self.id}.ch{number}", channel=number)
+
+    def audio(self, path: str) -> str | OpenFile:
+        """Its recording, given where its file is to be found."""
+        if not self.member:
+            return path
+        offset, size = self.member
+        label = f"{path}:{offset}:{size}"
+        try:
+            with Path(path).open("rb") as file:
+                if offset + size > file.seek(0, os.SEEK_END):
+                    raise AudioError(f"{label}: the file ends before that")
+                file.seek(offset)
+                data = file.read(size)
+        except OSError as error:
+            raise AudioError(f"{path}: cannot read: {error.strerror}") from error
+        if data.startswith(b"\x93NUMPY"):
+            raise AudioError(f"{label}: it holds features; prepare the data with --use-audio-input")
+        return OpenFile.of_bytes(data, label)
 
     def sink(self, file: IO[bytes], spool_folder: Path | None, is_shared: bool) -> Sink:
         return Sink(file, self.id, self.path, spool_folder, is_shared, self.recording, self.side)

@@ -13,7 +13,7 @@ from speechenc.audio.blocks import name_of
 from speechenc.audio.speech import count_channels
 from speechenc.corpus.job import Job
 from speechenc.errors import AudioError, UsageError
-from speechenc.options import Request, Task
+from speechenc.options import Request, Task, Transcribe
 from speechenc.output.destination import is_stream, target
 from speechenc.system import from_root
 
@@ -79,7 +79,8 @@ def with_recordings(jobs: list[Job], listed: list[Job]) -> list[Job]:
 
 
 def _span(job: Job) -> str:
-    return f"-{round(1000 * job.offset):08}" if job.offset else ""
+    member = f"-{job.member[0]}" if job.member else ""
+    return member + (f"-{round(1000 * job.offset):08}" if job.offset else "")
 
 
 def _check_distinct(jobs: list[Job]) -> None:
@@ -103,7 +104,7 @@ def _by_channel(job: Job, task: Task, is_listed: bool) -> list[Job]:
         if task.raw:
             count = task.channels or 1
         else:
-            count = count_channels(job.path, track=task.track, language=task.track_language)
+            count = count_channels(job.audio(job.path), track=task.track, language=task.track_language)
     except AudioError:
         return [job]  # It fails again, and is reported, in its turn.
     return [job.on_channel(number) for number in range(count)]
@@ -120,7 +121,7 @@ def _in_manifests(request: Request) -> tuple[list[Job], list[str]]:
 
     jobs, files = [], []
     for name in dict.fromkeys(request.run.manifests):
-        manifest = read_manifest(name, is_output)
+        manifest = read_manifest(name, is_output, isinstance(task, Transcribe) and task.translate)
         if (task.offset or task.duration) and any(job.offset is not None for job in manifest.jobs):
             raise UsageError(f"{name} lists segments; leave out --offset and --duration")
         picks_channels = request.run.each_channel or task.channel != "mix"

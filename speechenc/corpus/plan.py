@@ -86,8 +86,9 @@ class Plan:
         return any(Job(path).is_live for path in self.request.run.inputs)
 
     @property
-    def is_on_screen(self) -> bool:
-        return self.outputs[0].destination.is_on_screen
+    def destination(self) -> Destination:
+        """The first, which is the only one that may be a terminal."""
+        return self.outputs[0].destination
 
     def files_read(self) -> Iterator[Name]:
         request, task = self.request, self.request.task

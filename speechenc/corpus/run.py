@@ -35,7 +35,7 @@ class CorpusRun(ExitStack):
         self._began = time.perf_counter()
 
     def run(self) -> Summary:
-        with writing(self._plan.outputs[0].destination), self:
+        with writing(self._plan.destination), self:
             stores = self._stores([each for each in self._plan.outputs if each.is_recorded])
             if pending := self._pending(stores):
                 self._work(pending, stores)
@@ -92,7 +92,7 @@ class CorpusRun(ExitStack):
     ) -> None:
         plan, jobs = self._plan, [job for job, _ in pending]
         settled = {job.id: outcomes for job, outcomes in pending if outcomes}
-        in_turn = len(jobs) == 1 or plan.is_live or plan.is_on_screen
+        in_turn = len(jobs) == 1 or plan.is_live or plan.destination.is_on_screen
         in_turn |= any(output.joins_channels for output in plan.outputs)
         pool = None if plan.request.run.scheduler else self._pool(len(jobs), in_turn)
         others = [each for each in plan.outputs if not each.is_recorded]

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from speechenc.corpus.folders import is_media
-from speechenc.corpus.manifests.fields import Row, field_places
+from speechenc.corpus.manifests.fields import Row
+from speechenc.corpus.manifests.layout import TIMES, layout_of
 from speechenc.errors import UsageError
 
 _SELDOM_QUOTED = "\t|"
@@ -18,19 +19,20 @@ def find_header(lines: list[str]) -> tuple[int, str] | None:
     """The header's index and delimiter. A title may stand above it."""
     for index, line in enumerate(lines[:20]):
         for delimiter in sorted("\t,;|", key=line.count, reverse=True):
-            if "path" in field_places([cell.strip(' "\n') for cell in line.split(delimiter)]):
+            names = [cell.strip(' "\n') for cell in line.split(delimiter)]
+            if "path" in layout_of(names).places:
                 return index, delimiter
     return None
 
 
-def table_rows(manifest: str, lines: list[str], start: int, delimiter: str) -> Iterator[Row]:
+def table_rows(manifest: str, lines: list[str], start: int, delimiter: str, translates: bool) -> Iterator[Row]:
     # By default `csv` refuses the transcript of a few hours.
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
     width = lines[start].rstrip().count(delimiter) + 1
     rows = _Table(manifest, lines, delimiter, width).rows(start)
     _, header = next(rows)
-    columns = field_places(header)
-    times = columns.keys() & {"offset", "end", "duration"}
+    layout = layout_of(header, translates)
+    times = layout.places.keys() & TIMES
     for number, cells in rows:
         if any(cell.strip() for cell in cells[len(header) :]):
             raise UsageError(
@@ -38,10 +40,10 @@ def table_rows(manifest: str, lines: list[str], start: int, delimiter: str) -> I
             )
         if cells != header and any(cell.strip() for cell in cells):
             cells += [""] * (len(header) - len(cells))
-            row = {field: cells[index] for field, index in columns.items()}
+            row = layout.row([cell.strip() for cell in cells])
             for field in times:
                 row[field] = _with_point(row[field], delimiter)
-            yield number, row
+            yield number, layout, row
 
 
 def _with_point(time: str, delimiter: str) -> str:
@@ -74,7 +76,9 @@ class _Table:
     def _quoted(self, index: int) -> tuple[list[str], int]:
         """The cells of a row with quotation marks, and how many lines it takes."""
         lines = self._lines_of_one_row(index)
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+        # Being strict there keeps the marks of a text that only begins with a quotation.
+        strict = self.delimiter in _SELDOM_QUOTED
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=strict)
         try:
             cells = next(reader)
             if reader.line_num > 1:

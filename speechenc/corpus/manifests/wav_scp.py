@@ -11,12 +11,13 @@ from speechenc.options import MOST_CHANNELS
 
 _Table = dict[str, tuple[int, str]]
 """Each key's line number, and the rest of that line."""
+_COLUMNS = {"utt2spk": "speaker", "utt2lang": "language"}
 
 
 def data_files(manifest: str) -> dict[str, str]:
     """The paths of the tables that are read with a `wav.scp`, by their names."""
     folder = os.path.dirname(manifest)  # noqa: PTH120
-    names = "segments", "text", "reco2file_and_channel"
+    names = "segments", "text", "reco2file_and_channel", *_COLUMNS
     paths = {name: os.path.join(folder, name) for name in names}  # noqa: PTH118
     return {name: path for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
 
@@ -28,7 +29,14 @@ def kaldi_jobs(manifest: str, beside: dict[str, str]) -> list[Job]:
         sides = _sides(beside.get("reco2file_and_channel"))
         jobs = list(_segments(beside["segments"], manifest, recordings, sides))
     said = _table(beside.get("text"))
-    return [replace(job, reference=said[job.id][1]) if job.id in said else job for job in jobs]
+    tables = {column: _table(beside[name]) for name, column in _COLUMNS.items() if name in beside}
+
+    def described(job: Job) -> Job:
+        columns = {column: table[job.id][1] for column, table in tables.items() if job.id in table}
+        reference = said[job.id][1] if job.id in said else None
+        return replace(job, reference=reference, columns=columns or None)
+
+    return [*map(described, jobs)] if said or tables else jobs
 
 
 def _table(path: str | None) -> _Table:
