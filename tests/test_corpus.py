@@ -133,7 +133,7 @@ def test_what_is_not_this_runs_is_kept_until_overwrite(cli, small_gguf, output, 
     first = ["encode", "in", "-m", small_gguf, "-o", output, "-q"]
     second = {
         "settings": [*first, "--layer", "1"],
-        "model": [*first, "-m", f"{small_gguf}:f32"],
+        "model": ["encode", "in", "-m", f"{small_gguf}:f32", *first[4:]],
         "input": ["encode", "other", *first[2:]],
     }.get(change, first)
     assert cli(*first).status == 0

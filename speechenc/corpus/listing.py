@@ -104,7 +104,9 @@ def _by_channel(job: Job, task: Task, is_listed: bool) -> list[Job]:
         if task.raw:
             count = task.channels or 1
         else:
-            count = count_channels(job.audio(job.path), track=task.track, language=task.track_language)
+            count = count_channels(
+                job.audio(job.path), track=task.track, language=task.track_language
+            )
     except AudioError:
         return [job]  # It fails again, and is reported, in its turn.
     return [job.on_channel(number) for number in range(count)]

@@ -116,12 +116,16 @@ class Plan:
     def _check_apart(self, files: Iterable[Path | None]) -> None:
         """Refuse a file that another output would write too, or needs as a folder."""
         places = [target(file) for file in files if file]
-        folders = [(target(d.folder), d.format) for o in self.outputs if (d := o.destination).folder]
+        folders = [
+            (target(d.folder), d.format) for o in self.outputs if (d := o.destination).folder
+        ]
         others = [*places, *(folder for folder, _ in folders)]
         for place in places:
             names = [(place.relative_to(f), format) for f, format in folders if f in place.parents]
             if sum(other.is_relative_to(place) for other in others) > 1 or any(
-                name.as_posix() == f"{job.id}.{format}" for name, format in names for job in self.jobs
+                name.as_posix() == f"{job.id}.{format}"
+                for name, format in names
+                for job in self.jobs
             ):
                 raise UsageError(f"{place}: two outputs would write it; choose another name")
 
@@ -145,7 +149,11 @@ def _timing_words(task: Task) -> Task:
 
 
 def _output(
-    request: Request, destination: Destination, is_corpus: bool, joins_channels: bool, has_text: bool
+    request: Request,
+    destination: Destination,
+    is_corpus: bool,
+    joins_channels: bool,
+    has_text: bool,
 ) -> Output:
     """`has_text` says whether any output does, which `--words` is then for."""
     task, format = request.task, destination.format

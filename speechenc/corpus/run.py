@@ -133,7 +133,9 @@ class CorpusRun(ExitStack):
 
     def _pool(self, inputs: int, in_turn: bool) -> WorkerPool:
         spec, plan = self._spec, self._plan
-        workers = divided(spec.load, 1 if in_turn or spec.loaded else plan.request.run.workers, inputs)
+        workers = divided(
+            spec.load, 1 if in_turn or spec.loaded else plan.request.run.workers, inputs
+        )
         pool = self.enter_context(WorkerPool(spec, workers, len(plan.outputs)))
         self._observer.began(inputs, pool.models, in_turn)
         self._began = time.perf_counter()

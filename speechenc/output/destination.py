@@ -72,8 +72,12 @@ def _paired(
     outputs: Sequence[str], formats: Sequence[str], known: Collection[str]
 ) -> list[tuple[str, str | None]]:
     """The outputs with their `-f`, which is for those that have no known suffix."""
-    own = ["" if _is_folder(each) or _suffix(each) not in known else _suffix(each) for each in outputs]
-    if len(formats) == len(outputs) and all(a in ("", b) for a, b in zip(own, formats, strict=True)):
+    own = [
+        "" if _is_folder(each) or _suffix(each) not in known else _suffix(each) for each in outputs
+    ]
+    if len(formats) == len(outputs) and all(
+        a in ("", b) for a, b in zip(own, formats, strict=True)
+    ):
         return [*zip(outputs, formats, strict=True)]
     named = [(output, None) for output, suffix in zip(outputs, own, strict=True) if suffix]
     unnamed = [output for output, suffix in zip(outputs, own, strict=True) if not suffix]

@@ -27,6 +27,7 @@ _SPAN = {"start": _NUMBER, "end": _NUMBER}
 _WORD = pa.struct({"word": _TEXT, **_SPAN, "probability": _NUMBER})
 _SEGMENT = pa.struct(
     {"id": pa.int32(), **_SPAN, "text": _TEXT, "words": pa.list_(_WORD), "language": _TEXT}
+    | {"avg_logprob": _NUMBER, "no_speech_prob": _NUMBER}
 )
 _FIELDS = {
     **dict.fromkeys(("id", "path", "model"), _TEXT),
@@ -62,7 +63,7 @@ def _write_stream(rows: Iterable[Any], file: IO[bytes]) -> None:
 
 
 def _read_stream(file: IO[bytes]) -> Iterator[Any]:
-    """A part's rows. Segments that 0.1.0 stored get a null `language`."""
+    """A part's rows. Segments that 0.1.0 stored get nulls for the fields that they lack."""
     for row in pa.ipc.open_stream(file):
         is_old = "segments" in row.schema.names and row["segments"].type.value_type != _SEGMENT
         yield _row(row.to_pylist()[0], _TRANSCRIPT) if is_old else row
@@ -94,7 +95,9 @@ def _type_of(values: list[Any]) -> Any:
     if kinds == {int}:
         return pa.int64() if all(abs(each) < 2**63 for each in values) else None
     if kinds in ({float}, {int, float}):
-        return _NUMBER if all(type(each) is float or abs(each) <= 2**53 for each in values) else None
+        return (
+            _NUMBER if all(type(each) is float or abs(each) <= 2**53 for each in values) else None
+        )
     return pa.bool_() if kinds == {bool} else _TEXT if kinds <= {str} else None
 
 

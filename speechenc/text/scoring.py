@@ -1,4 +1,4 @@
-"""A transcript's errors against its reference: by word, or by character where there are no spaces."""
+"""A transcript's errors against its reference, by word or, without spaces, by character."""
 
 import re
 import unicodedata
@@ -54,4 +54,6 @@ def score(reference: str, hypothesis: str) -> Score:
 
     said, heard = tokens_of(reference), tokens_of(hypothesis)
     edits = Counter(edit.tag for edit in Levenshtein.editops(said, heard))
-    return Score(edits["replace"], edits["delete"], edits["insert"], len(said), _unit(said or heard))
+    return Score(
+        edits["replace"], edits["delete"], edits["insert"], len(said), _unit(said or heard)
+    )

@@ -9,7 +9,14 @@ from pathlib import PurePath
 from speechenc.corpus.job import Job
 from speechenc.corpus.manifests.delimited import find_header, table_rows
 from speechenc.corpus.manifests.fairseq import labels_of, lists_samples, wav2vec_jobs
-from speechenc.corpus.manifests.fields import filled, jobs_of, json_entries, json_rows, read_lines, unzipped_name
+from speechenc.corpus.manifests.fields import (
+    filled,
+    jobs_of,
+    json_entries,
+    json_rows,
+    read_lines,
+    unzipped_name,
+)
 from speechenc.corpus.manifests.layout import layout_of
 from speechenc.corpus.manifests.lhotse import is_lhotse, lhotse_jobs
 from speechenc.corpus.manifests.wav_scp import data_files, kaldi_jobs

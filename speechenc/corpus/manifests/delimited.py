@@ -25,7 +25,9 @@ def find_header(lines: list[str]) -> tuple[int, str] | None:
     return None
 
 
-def table_rows(manifest: str, lines: list[str], start: int, delimiter: str, translates: bool) -> Iterator[Row]:
+def table_rows(
+    manifest: str, lines: list[str], start: int, delimiter: str, translates: bool
+) -> Iterator[Row]:
     # By default `csv` refuses the transcript of a few hours.
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
     width = lines[start].rstrip().count(delimiter) + 1

@@ -1,7 +1,7 @@
 """fairseq's manifest for wav2vec: a root folder, and then a path and its samples on each line."""
 
 # pathlib is slow for 100,000 paths.
-# ruff: noqa: PTH111, PTH113, PTH118, PTH120, PTH122
+# ruff: noqa: PTH111, PTH118, PTH120, PTH122
 
 import os
 import re

@@ -155,6 +155,10 @@ def _time(place: str, layout: Layout, field: str, text: str | None) -> str | Non
 def _check_uncut(manifest: str, jobs: list[Job], counted: str | None) -> None:
     """Bounds in samples may tell where a clip came from, but not if clips share a file."""
     if counted and len({(job.path, job.member) for job in jobs}) < len(jobs):
-        raise UsageError(f"{manifest}: {counted!r} cannot cut segments; give start and end in seconds")
+        raise UsageError(
+            f"{manifest}: {counted!r} cannot cut segments; give start and end in seconds"
+        )
     if counted:
-        _log.warning("%s: %r cuts nothing; for segments give start and end in seconds", manifest, counted)
+        _log.warning(
+            "%s: %r cuts nothing; for segments give start and end in seconds", manifest, counted
+        )

@@ -58,7 +58,9 @@ def lhotse_jobs(manifest: str, entries: list[Entry]) -> tuple[list[Job], list[st
             job = _job(manifest, place, cut)
             jobs.append(replace(job, **_said(cut, supervisions or [])))
     if partial:
-        _log.warning("%s: %d cuts are not scored, as they hold parts of supervisions", manifest, partial)
+        _log.warning(
+            "%s: %d cuts are not scored, as they hold parts of supervisions", manifest, partial
+        )
     return jobs, beside
 
 
