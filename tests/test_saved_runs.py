@@ -89,7 +89,7 @@ def test_a_record_without_the_aligners_digest_gains_it(cli, checkpoint, monkeypa
 
 
 def test_every_option_is_in_the_key_or_cannot_change_a_result():
-    others = {"device", "threads", "stop", "watch"}
+    others = {"device", "threads", "stop", "cancel", "watch"}
     assert field_names(*TASKS.values(), LoadOptions, FormatOptions) == {*KEYED, *others}
 
 
