@@ -98,8 +98,8 @@ class Pace:
         self._owed, self.waited = max(self._owed - seconds / _LIVE_SPEED, 0), 0.0
 
 
-class _Stop(threading.Event):
-    """An event that is also set if the caller's is."""
+class NestedEvent(threading.Event):
+    """An event that also counts as set when an outer one is."""
 
     def __init__(self, outer: threading.Event | None) -> None:
         super().__init__()
@@ -114,7 +114,7 @@ class Feed:
 
     def __init__(self, name: str, options: AudioOptions, live: bool | None) -> None:
         self._name, self._cancel, self._live = name, options.cancel, live
-        self.stop, self.pace = _Stop(options.stop), Pace()
+        self.stop, self.pace = NestedEvent(options.stop), Pace()
         self._backlog, self._change = _Backlog(), threading.Condition()
         self._has_ended = self._is_closed = False
         self._error: BaseException | None = None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, cast
 
+from speechenc.audio.pipes import is_pipe
 from speechenc.output.destination import Destination, whole_file
 from speechenc.output.spool import copy_whole, waiting_file
 from speechenc.results import Result
@@ -27,14 +28,14 @@ class _Redirected(io.RawIOBase):
 
 @contextmanager
 def followable(
-    destination: Destination, pieces: Iterator[Result]
+    destination: Destination, source: str, pieces: Iterator[Result]
 ) -> Iterator[tuple[IO[bytes], Iterator[Result]]]:
     """The open destination, and the pieces to write to it.
 
     From the first live piece on, a file is written in place, and stays whatever happens later.
     """
     path, folder = destination.file, destination.spool_folder
-    if not (path and folder and destination.format in LINE_FORMATS):
+    if not (path and folder and destination.format in LINE_FORMATS and is_pipe(source)):
         with destination.open() as file:
             yield file, pieces
         return
