@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -124,7 +124,15 @@ def _decoding(jobs: Sequence[_Job]) -> dict[str, float]:
     }
 
 
-def run_trial(configuration: Configuration, clip: Floats, method: Method) -> Trial:
+def _transcribing(jobs: Sequence[_Job], clip: Floats) -> float:
+    start = time.perf_counter()
+    _at_once(lambda job: job.model.transcribe(clip, sample_rate=SAMPLE_RATE), jobs)
+    return time.perf_counter() - start
+
+
+def run_trial(
+    configuration: Configuration, clip: Floats, method: Method, is_recorded: bool = False
+) -> Trial:
     samples: dict[str, list[float]] = defaultdict(list)
 
     def loaded(stack: ExitStack, number: int) -> _Job:
@@ -142,6 +150,16 @@ def run_trial(configuration: Configuration, clip: Floats, method: Method) -> Tri
                 for stage in seconds:
                     samples[stage].append(seconds[stage])
         trial = _examined(jobs, clip, method.profiles, samples)
+    # A decoder that is random, or hears no speech, loops or stops at once: its time means nothing.
+    model = jobs[0].model
+    is_real = is_recorded and not model.name.lower().startswith("random:")
+    can_transcribe = is_real if jobs[0].decoder else model.network.encoder.alphabet
+    if can_transcribe and method.tokens and method.repetitions:
+        with ExitStack() as stack, suppress(UsageError):  # Such as a model that needs a language.
+            jobs = [_Job(configuration, number, 0, stack) for number in range(configuration.jobs)]
+            runs = max(method.warm_ups, 1) + method.repetitions  # The first loads the decoder.
+            times = [_transcribing(jobs, clip) for _ in range(runs)]
+            samples["transcribe"] = times[-method.repetitions :]
     while len(samples["load"]) < method.repetitions:
         with ExitStack() as stack:
             loaded(stack, configuration.jobs - 1)
