@@ -49,7 +49,7 @@ def count_joined(file: Path) -> int:
 
 
 def part_of(job: Job) -> list[float | None]:
-    return [job.offset, job.duration, job.channel]
+    return [job.offset, job.duration, job.channel, *(job.member or ())]
 
 
 @dataclass(frozen=True, slots=True)
