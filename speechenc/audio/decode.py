@@ -158,7 +158,8 @@ class _Decoder:
         has_sought = self._seek(container, track, stated_end)
         slack = _MP3_SLACK if container.format.name == "mp3" else _SLACK
         end = None
-        for block in on_timeline(self._frames(container, track), origin, slack, has_sought):
+        frames, is_dry = self._frames(container, track), lambda: self._is_pipe and self._file.is_dry
+        for block in on_timeline(frames, origin, slack, has_sought, is_dry):
             if block.rate not in RATES:
                 raise self._error(f"its sample rate, {block.rate} Hz, cannot be right")
             end = block.end
