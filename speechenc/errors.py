@@ -34,10 +34,6 @@ def thread_refused(error: RuntimeError) -> DeviceError:
     return DeviceError(f"{error}; {remedy}")
 
 
-def check_system() -> None:
-    """Nothing: every system is supported."""
-
-
 def check_format_version(
     path: object, found: object, known: int, error: type[SpeechencError]
 ) -> None:
