@@ -5,6 +5,7 @@ Every command imports this, so whatever only Windows needs is imported where it 
 
 import errno
 import io
+import math
 import os
 import re
 import select
@@ -185,6 +186,24 @@ def as_on_unix(stream: TextIO) -> TextIO:
     file = io.BufferedWriter(_Redirected(raw.fileno(), "w", closefd=False))
     encoding = stream.encoding if os.environ.get("PYTHONIOENCODING") else "utf-8"
     return io.TextIOWrapper(file, encoding, "backslashreplace", "\n")
+
+
+def soft_limit(name: str) -> float:
+    """A limit of `ulimit`, such as `NOFILE`. Windows has none."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    soft = resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0]
+    return math.inf if soft == resource.RLIM_INFINITY else soft
+
+
+def physical_memory() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.virtual_memory().total)
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")  # Spares importing psutil.
 
 
 def peak_memory() -> int:
