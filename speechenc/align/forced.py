@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, islice
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,16 +86,17 @@ def align_words(
 
 
 def timed_segments(pieces: Iterable[CtcTranscript], heard: Sequence[Segment]) -> Iterator[Segment]:
-    """A decoder's text in new segments with word times, spaced as it was and in its languages."""
+    """A decoder's text in new segments with word times, with its spacing, languages and scores."""
     runs = [
-        (language, joined(segment.text for segment in run))
-        for language, run in groupby(heard, lambda segment: segment.language)
+        (reading, joined(segment.text for segment in run))
+        for reading, run in groupby(heard, attrgetter("language", "avg_logprob", "no_speech_prob"))
     ]
     written = [words_of(text) for _, text in runs]
     words = iter(align_words(pieces, " ".join(chain(*written)), was_heard=True))
-    for (language, text), own in zip(runs, written, strict=True):
+    for ((language, mean, no_speech), text), own in zip(runs, written, strict=True):
         segments = segments_of(list(islice(words, len(own))))
-        yield from parts_of(text, [segment.words for segment in segments], language)
+        for part in parts_of(text, [segment.words for segment in segments], language):
+            yield replace(part, avg_logprob=mean, no_speech_prob=no_speech)
 
 
 def _fault(
