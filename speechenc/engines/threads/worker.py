@@ -80,15 +80,13 @@ class Worker:
         is_abandoned = False
 
         def run() -> Result:
-            self.check_open()
-            ggml.ggml_set_no_alloc(self._flag, False)
-            if is_abandoned:  # The caller's flag may have come just before that line.
+            if is_abandoned:  # The caller's flag may have come just before it was lowered.
                 raise KeyboardInterrupt
             return job()
 
         future: Future[Result] = Future()
         try:
-            self._submit(future, run)
+            self.submit(future, run)
             return future.result()
         finally:
             if not future.done() and not future.cancel():
@@ -96,7 +94,14 @@ class Worker:
                 self.interrupt()
                 wait([future])
 
-    def _submit(self, future: Future[Result], job: Callable[[], Result]) -> None:
+    def submit(self, future: Future[Result], job: Callable[[], Result]) -> None:
+        """Queue a job, whose outcome goes to `future`."""
+
+        def run() -> Result:
+            self.check_open()
+            ggml.ggml_set_no_alloc(self._flag, False)
+            return job()
+
         with self._lock:
             self.check_open()
             if self._process != os.getpid():  # Threads do not survive a fork.
@@ -108,7 +113,7 @@ class Worker:
                 except RuntimeError as error:
                     raise thread_refused(error) from error
                 self._thread = thread
-            self._jobs.put((future, [job]))
+            self._jobs.put((future, [run]))
 
     def close(self) -> None:
         with self._lock:
