@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import numpy as np
 from speechenc.audio import SAMPLE_RATE
 from speechenc.engines.tensor import Attend, Input, Tensor, ancestry
 from speechenc.models.family import Encoder
+from speechenc.system import physical_memory, soft_limit
 
 _PROBE_SECONDS = 20
 _ALIVE_AT_ONCE = 3
@@ -23,32 +23,26 @@ _ARENA_BYTES, _STACK_BYTES = 2**26, 2**23
 """The addresses that glibc reserves for each thread. The second is the usual `ulimit -s`."""
 
 
-def _limit(kind: int) -> float:
-    soft = resource.getrlimit(kind)[0]
-    return math.inf if soft == resource.RLIM_INFINITY else soft
-
-
 def spare_files() -> float:
     """How many more files `ulimit -n` lets us open."""
     in_use = 0
     with suppress(OSError):
         in_use = len(os.listdir("/dev/fd"))  # noqa: PTH208
-    return _limit(resource.RLIMIT_NOFILE) - in_use - _SPARE_FILES
+    return soft_limit("NOFILE") - in_use - _SPARE_FILES
 
 
 def spare_threads() -> float:
     """How many more threads fit in half of the addresses that `ulimit -v` leaves."""
-    in_use, stack = 0, _limit(resource.RLIMIT_STACK)
+    in_use, stack = 0, soft_limit("STACK")
     with suppress(OSError):
         in_use = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
     each = _ARENA_BYTES + (stack if math.isfinite(stack) else _STACK_BYTES)
-    return (_limit(resource.RLIMIT_AS) - in_use) / 2 / each
+    return (soft_limit("AS") - in_use) / 2 / each
 
 
 def memory_budget() -> float:
     """Half of the bytes that the machine, the container and `ulimit -v` allow."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    limits = [physical_memory(), soft_limit("AS")]
     for name in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(name).read_text()))
