@@ -143,6 +143,16 @@ def _closing_line(summary: Summary) -> str:
     if summary.duration:
         speed = real_time(summary.duration / summary.seconds)
         line += f"; {clock(summary.duration)} of audio at {speed}"
-    if (rate := summary.word_error_rate) is not None:
-        line += f"; word error rate {rate:.2%} ({summary.word_errors}/{summary.words})"
-    return line
+    return "; ".join([line, *_error_rates(summary)])
+
+
+def _error_rates(summary: Summary) -> list[str]:
+    counts = {
+        "word": (summary.word_errors, summary.words),
+        "character": (summary.character_errors, summary.characters),
+    }
+    counts = {unit: pair for unit, pair in counts.items() if pair[1]}
+    if len(counts) > 1:
+        errors = summary.word_errors + summary.character_errors
+        counts["mixed"] = errors, summary.words + summary.characters
+    return [f"{unit} error rate {n / of:.2%} ({n}/{of})" for unit, (n, of) in counts.items()]
