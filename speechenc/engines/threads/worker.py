@@ -14,6 +14,7 @@ from speechenc.engines.graph import Arena
 from speechenc.engines.native import ggml
 from speechenc.engines.threads.counts import polling
 from speechenc.errors import UsageError, thread_refused
+from speechenc.system import interruptibly
 
 Result = TypeVar("Result")
 _Jobs = SimpleQueue[tuple[Future[Any], list[Callable[[], Any]]] | None]
@@ -87,6 +88,7 @@ class Worker:
         future: Future[Result] = Future()
         try:
             self.submit(future, run)
+            interruptibly(lambda seconds: wait([future], seconds).done)
             return future.result()
         finally:
             if not future.done() and not future.cancel():
