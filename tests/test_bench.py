@@ -86,7 +86,9 @@ def test_a_real_sweep_gives_a_row_for_each_configuration_even_one_that_fails(che
     assert report["format_version"] == 1 and report["machine"]["versions"]["ggml"] == "0.15.3"
     assert "no device named 'abacus'" in failed["error"] and not failed["times"]
     assert row["error"] is None
-    assert row["times"].keys() == {"load", "front_end", "encoder", "encode", "prompt", "token"}
+    stages = {"load", "front_end", "encoder", "encode", "prompt", "token", "transcribe"}
+    assert row["times"].keys() == stages
+    assert row["transcribe_real_time"] == 2 * 2 / row["times"]["transcribe"]["median"]
     for timing in row["times"].values():
         assert len(timing["samples"]) == 3
         assert timing["median"] == statistics.median(timing["samples"]) > 0
@@ -143,7 +145,7 @@ def test_formats_hold_the_same_rows_and_the_machine(bench):
 
 
 def test_a_wide_table_is_split_rather_than_cut(bench):
-    text = bench("--type", "f32,q8_0", "-t", "2,3", "-j", "1,2", "--seconds", 0.5, "-r", 1).text
+    text = bench("--type", "f32,q8_0", "-t", "2,3", "-j", "1,2", "--seconds", 0.5).text
     assert max(map(len, text.splitlines())) <= 80 and "…" not in text
     assert all(word in text for word in ("jobs", "encoder", "GFLOP", "error"))
 

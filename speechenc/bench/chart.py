@@ -13,14 +13,18 @@ _AXES: dict[str, Callable[[Row], float]] = {
     "seconds": lambda row: row.seconds,
     "jobs": lambda row: row.jobs,
 }
-_RATES = {"encode": "encoding, times real time", "token": "decoding, tokens per second"}
+_RATES = {
+    "encode": "encoding, times real time",
+    "token": "decoding, tokens per second",
+    "transcribe": "transcribing, times real time",
+}
 
 
 def _rates(rows: Sequence[Row], stage: str) -> tuple[list[float], list[list[float]]]:
     """The medians, and how far the slowest and the fastest sample lie from them."""
     medians, below, above = [], [], []
     for row in rows:
-        work, timing = row.jobs * (row.seconds if stage == "encode" else 1), row.times[stage]
+        work, timing = row.jobs * (1 if stage == "token" else row.seconds), row.times[stage]
         medians.append(median := work / timing.median)
         below.append(median - work / max(timing.samples))
         above.append(work / min(timing.samples) - median)

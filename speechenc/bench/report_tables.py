@@ -42,6 +42,11 @@ def _milliseconds(stage: str, with_spread: bool = False) -> Callable[[Row], str]
     return cell
 
 
+def _transcription(row: Row) -> str:
+    figure = _figure(row.transcribe_real_time)
+    return "~" * bool(figure and "transcribe" not in row.times) + figure
+
+
 def _deviation(row: Row) -> str:
     if row.error:
         return "WRONG" if row.deviation else "unchecked" if row.times else "FAILED"
@@ -54,7 +59,8 @@ _FIGURES: dict[str, Callable[[Row], str]] = {
     "encoder\nms": _milliseconds("encoder", with_spread=True),
     "prompt\nms": _milliseconds("prompt"),
     "token\nms": _milliseconds("token", with_spread=True),
-    "x real\ntime": lambda row: _figure(row.times_real_time),
+    "encode\nx real": lambda row: _figure(row.times_real_time),
+    "text\nx real": _transcription,
     "GFLOP\n/s": lambda row: _figure(row.gflops),
     "peak\nMB": lambda row: _figure(row.peak_bytes, 1e6),
     "device\nMB": lambda row: _figure(row.device_bytes, 1e6),
@@ -118,6 +124,9 @@ def _ratios(title: str, rows: Sequence[Row], labels: dict[str, list[str]]) -> Ta
         "against": [f"{c.device}, -t {_threads(c.threads)}" if c else "no match" for c in found],
         "encode": [f"{c.encode:.2f}x" if c else "" for c in found],
         "token": [f"{c.token:.2f}x" if c and c.token else "" for c in found],
+        "text": [
+            f"{'~' * c.is_estimate}{c.transcribe:.2f}x" if c and c.transcribe else "" for c in found
+        ],
     }
     figures = {header: cells for header, cells in figures.items() if any(cells)}
     is_whole = all(row.comparison or row.error for row in rows)
@@ -135,7 +144,8 @@ def tables(report: Report) -> Iterator[Table]:
         labels = _columns(rows, {name: SETTINGS[name] for name in swept})
         yield Table(title, labels, _columns(rows, _FIGURES), _notes(rows, swept))
         if other := report.settings["compared_with"]:
-            yield _ratios(f"Speed as a multiple of that on {other}", rows, labels)
+            source = f" ({name})" if (name := report.settings.get("compared_report")) else ""
+            yield _ratios(f"Speed as a multiple of that on {other}{source}", rows, labels)
         for row in rows:
             for half, seconds in row.profile.items():
                 yield _profile(
@@ -152,6 +162,7 @@ def summary(report: Report) -> dict[str, str]:
         f"median of {settings['repetitions']}",
         settings["audio"] or "synthetic audio",
         *([f"{settings['tokens']} tokens"] if decodes else []),
+        *(["~ marks an estimate"] if any("~" in _transcription(r) for r in report.rows) else []),
         *(
             f"--{key.replace('_', '-')} {settings[key]}"
             for key in ("cpu_mask", "wait")

@@ -23,6 +23,10 @@ from speechenc.options import AudioOptions
 _MOST_DEVIATION = {"f32": 0.005, "f16": 0.014, "bf16": 0.045, "q8_0": 0.1}
 _MOST_AT_FEWER_BITS = 0.5
 _PREPARING_SECONDS = 1
+_TOKENS_PER_SECOND = 4
+"""Of read English, with its punctuation."""
+_LONGEST_ESTIMATED = 30
+"""Seconds. Longer audio is decoded in batches, whose speed one stream does not tell."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,9 @@ class Comparison:
     threads: dict[str, int]
     encode: float
     token: float | None
+    transcribe: float | None = None
+    is_estimate: bool = False
+    """Whether `transcribe` compares estimates."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Row(Configuration):
     fallbacks: list[str] = field(default_factory=list)
     times: dict[str, Timing] = field(default_factory=dict)
     times_real_time: float | None = None
+    transcribe_real_time: float | None = None
+    """From `times["transcribe"]` if that is there, and otherwise an estimate."""
     gflops: float | None = None
     peak_bytes: int | None = None
     device_bytes: int | None = None
@@ -74,9 +83,23 @@ def _timing(samples: list[float]) -> Timing:
     return Timing(statistics.median(samples), spread, samples)
 
 
+def estimated_transcription(row: Row) -> float | None:
+    """The seconds to encode the clip and decode it once, were it speech at a usual pace."""
+    if "token" not in row.times or row.seconds > _LONGEST_ESTIMATED:
+        return None
+    encode, prompt, token = (row.times[stage].median for stage in ("encode", "prompt", "token"))
+    return encode + prompt + _TOKENS_PER_SECOND * row.seconds * token
+
+
+def transcription_speed(row: Row) -> float | None:
+    timing = row.times.get("transcribe")
+    seconds = timing.median if timing else estimated_transcription(row)
+    return row.jobs * row.seconds / seconds if seconds else None
+
+
 def _measured(configuration: Configuration, trial: Trial) -> Row:
     times = {stage: _timing(samples) for stage, samples in trial.samples.items()}
-    return Row(
+    row = Row(
         **vars(replace(configuration, type=configuration.type or trial.types["encoder"])),
         kernels=trial.kernels,
         fallbacks=trial.fallbacks,
@@ -87,6 +110,7 @@ def _measured(configuration: Configuration, trial: Trial) -> Row:
         device_bytes=trial.device_bytes,
         profile=trial.profile,
     )
+    return replace(row, transcribe_real_time=transcription_speed(row))
 
 
 def judged(row: Row, trial: Trial, expected: dict[str, Floats]) -> Row:
@@ -117,7 +141,7 @@ def run_sweep(
             clip = synthetic_speech(configuration.seconds)
         else:
             clip = np.resize(recording, round(configuration.seconds * SAMPLE_RATE))
-        return isolated(partial(run_trial, configuration, clip, how))
+        return isolated(partial(run_trial, configuration, clip, how, recording is not None))
 
     @cache
     def reference(model: str, seconds: float) -> dict[str, Floats]:

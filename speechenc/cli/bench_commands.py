@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from typer import Argument
+from typer import Argument, Context
 
 from speechenc.cli.flags import AsJson, CpuMask, Quiet, Waiting, model_names, option, own
 from speechenc.cli.messages import note, print_error, show_notes
@@ -16,10 +16,18 @@ DEFAULT_MODEL, DEFAULT_SECONDS, LONGEST_SECONDS = "random:moonshine-base", 10, 3
 
 Format = Literal["table", "md", "csv", "json", "jsonl"]
 Values = list[str] | None
+_FOR_SAVED_REPORTS = ("audio", "compare", "output", "format", "plot", "quiet")
 
 
 def _swept(spelling: str, help: str, default: str, **settings: Any) -> Any:
     return option("Swept", spelling, help, show_default=default, **settings)
+
+
+def _refuse_run_options(context: Context) -> None:
+    for flag in context.command.params:
+        is_given = context.params[flag.name or ""] not in (flag.default, (), [])
+        if is_given and flag.name not in _FOR_SAVED_REPORTS:
+            raise UsageError(f"a saved report is shown as it is; leave out {flag.opts[-1]}")
 
 
 def devices(
@@ -43,8 +51,13 @@ def devices(
 
 
 def bench(
+    context: Context,
     audio: Annotated[
-        str | None, Argument(metavar="[AUDIO]", help="A recording, in place of synthetic audio.")
+        str | None,
+        Argument(
+            metavar="[AUDIO | REPORT.json]",
+            help="A recording, in place of synthetic audio; or a saved report, in place of a run.",
+        ),
     ] = None,
     models: Annotated[
         Values,
@@ -74,14 +87,15 @@ def bench(
     repetitions: Annotated[int, own("-r --repetitions N", "Timed runs.", min=1)] = 5,
     warm_up: Annotated[int, own("--warm-up N", "Untimed runs before those.", min=0)] = 1,
     tokens: Annotated[
-        int, own("--tokens N", "Decoder steps, up to 256; 0 leaves it out.", min=0, max=256)
+        int, own("--tokens N", "Decoder steps, up to 256; 0 times no text.", min=0, max=256)
     ] = 32,
     no_check: Annotated[
         bool, own("--no-check", "Do not compare results with the CPU's at f32.")
     ] = False,
     profile: Annotated[bool, own("--profile", "Time each kind of operation.")] = False,
     compare: Annotated[
-        Path | None, own("--compare OTHER.json", "Show ratios to an earlier run of the same work.")
+        list[Path] | None,
+        own("--compare OTHER.json", "Show ratios to an earlier run of the same work."),
     ] = None,
     output: Annotated[
         Path | None, option("Output", "-o --output FILE", "Save it; the suffix sets the format.")
@@ -100,6 +114,7 @@ def bench(
     `1,2,4`, and whole numbers may be a range: `1-8`, `2-16+2` or `1-32*2`.
 
     speechenc bench -m random:whisper-base --type f16,q8_0 -t 1-4 -o here.json
+    speechenc bench here.json --compare there.json
     """
     configure_process(cpu_mask, wait)
 
@@ -108,12 +123,22 @@ def bench(
     from speechenc.bench.comparison import Baseline
     from speechenc.bench.hardware import describe_machine, gpu_advice
     from speechenc.bench.report import Report
+    from speechenc.bench.saved_reports import is_report, read_report
     from speechenc.cli.bench_output import Output, progress
 
     show_notes(quiet)
-    baseline = Baseline(compare) if compare else None
-    read = filter(None, [audio, compare, *sweep.items(models or ())])
+    other, saved = (compare[0], compare[1:]) if compare else (None, [])
+    saved += [Path(audio)] if audio and (saved or is_report(audio)) else []
+    if len(saved) > 1:
+        raise UsageError("bench compares two reports: REPORT.json --compare OTHER.json")
+    baseline = Baseline(other) if other else None
+    read = filter(None, [audio, other, *saved, *sweep.items(models or ())])
     destination = Output(format, output, plot, read)
+    if saved:
+        _refuse_run_options(context)
+        report = read_report(saved[0])
+        destination.show_saved(baseline.compared_report(report) if baseline else report, quiet)
+        return 0
     recording = rows.read_recording(audio) if audio else None
     whole = DEFAULT_SECONDS if recording is None else len(recording) / SAMPLE_RATE
     lengths = sweep.numbers("--seconds", seconds or (), whole=False) or [whole]
@@ -132,14 +157,14 @@ def bench(
         "audio": audio and Path(audio).name,
         "cpu_mask": cpu_mask,
         "wait": wait,
-        "compared_with": baseline and baseline.processor,
+        **(baseline.settings if baseline else {"compared_with": None}),
     }
     # Asking a GPU for its memory takes some of it, for as long as the process lives.
     report, status = Report(isolation.isolated(describe_machine), settings), 0
     try:
         with progress(len(plan), is_shown=not (quiet or destination.streams)) as announce:
             for row in rows.run_sweep(plan, method, recording, announce):
-                report.rows.append(baseline.compared(row) if baseline else row)
+                report.rows.append(baseline.compared(row, settings["audio"]) if baseline else row)
                 destination.row_done(report)
     except KeyboardInterrupt:
         status = 130

@@ -123,6 +123,11 @@ class Output:
         if self.streams:
             print(report.line(report.rows[-1]), end="", flush=True)
 
+    def show_saved(self, report: Report, quiet: bool) -> None:
+        if self.streams:
+            print(report.as_jsonl(), end="")
+        self.finish(report, quiet)
+
     def finish(self, report: Report, quiet: bool) -> None:
         if self._format == "table" or (self._file and not quiet):
             _print_report(report)
