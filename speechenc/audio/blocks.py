@@ -1,5 +1,6 @@
 """Recordings as streams of sample blocks, and the blocks of an array."""
 
+import math
 import os
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -10,11 +11,14 @@ from numpy.typing import NDArray
 
 from speechenc.arrays import Floats
 from speechenc.audio.open_files import OpenFile
+from speechenc.errors import AudioError
 
 Audio = str | os.PathLike[str] | OpenFile | NDArray[Any] | Iterator[Any]
 """A file, `-` for standard input, `[frames]` or `[frames, channels]` of samples, or live chunks."""
 
 BLOCK_SECONDS = 2
+LOUDEST = 64
+"""Of floats. A mix or white noise stays well below it, and words go wrong not far above."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,20 @@ def full_scale(samples: NDArray[Any]) -> Floats:
             return samples.astype(np.float32, copy=False)
     half = 2.0 ** (8 * samples.dtype.itemsize - 1)
     return samples.astype(np.float32) / half - (1 if samples.dtype.kind == "u" else 0)
+
+
+def peak_of(samples: NDArray[Any]) -> float:
+    return max(float(samples.max(initial=0)), -float(samples.min(initial=0)))
+
+
+def check_scale(name: str, floats: NDArray[Any], spikes: float = 0) -> None:
+    """Refuse floats at the scale of integers. A share of them may be `spikes`."""
+    if not LOUDEST < (peak := peak_of(floats)) < math.inf:
+        return
+    if np.count_nonzero(abs(floats) > LOUDEST) > spikes * floats.size:
+        remedy = "they seem to be at 16-bit scale, so divide them by 32768"
+        remedy = remedy if peak <= 2**16 else "scale them down"
+        raise AudioError(f"{name}: the floats reach {peak:.6g}, but full scale is 1; {remedy}")
 
 
 def array_blocks(samples: NDArray[Any], rate: int) -> Blocks:

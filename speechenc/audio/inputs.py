@@ -3,7 +3,6 @@
 Objects are known by their methods, so that none of their packages is imported.
 """
 
-import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import IO, Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from speechenc.audio.blocks import Audio
+from speechenc.audio.blocks import LOUDEST, Audio, check_scale, peak_of
 from speechenc.audio.open_files import OpenFile
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import MOST_CHANNELS, AudioOptions
@@ -32,8 +31,6 @@ Options = TypeVar("Options", bound=AudioOptions)
 _AUDIO_KEYS = ("audio", "array", "raw", "waveform", "bytes", "path")
 """The first that is set counts: a row often names a `path` that only its maker had."""
 _RATE_KEYS = ("sampling_rate", "sample_rate")
-_LOUDEST = 64
-"""Of floats. A mix or white noise stays well below it, and quiet 16-bit speech well above."""
 _PCM = {("u", 1), ("i", 1), ("i", 2), ("i", 4)}
 _INT16 = np.iinfo(np.int16)
 
@@ -75,23 +72,15 @@ def samples_of(source: object, is_one_clip: bool = False) -> NDArray[Any]:
         samples = samples.T
     if samples.ndim != 1 and not (samples.ndim == 2 and 0 < samples.shape[1] <= MOST_CHANNELS):
         raise AudioError(f"the samples have shape {samples.shape}; give [frames, channels]")
-    if samples.dtype.kind == "f" and _LOUDEST < (peak := _peak(samples)) < math.inf:
-        bits = 16 if peak <= 2**16 else 32
-        raise AudioError(
-            f"the samples are floats up to {peak:.0f}, as at {bits}-bit scale, but full scale "
-            f"is 1; divide them by {2 ** (bits - 1)}"
-        )
+    if samples.dtype.kind == "f":
+        check_scale("the samples", samples)
     return samples
-
-
-def _peak(samples: NDArray[Any]) -> float:
-    return max(float(samples.max(initial=0)), -float(samples.min(initial=0)))
 
 
 def _check_int32(samples: NDArray[Any]) -> None:
     """Refuse 16-bit values in 32 bits, which would be read 96 dB too quiet."""
     is_int32 = samples.dtype.kind == "i" and samples.dtype.itemsize == 4
-    if is_int32 and _LOUDEST < _peak(samples) <= -_INT16.min:
+    if is_int32 and LOUDEST < peak_of(samples) <= -_INT16.min:
         raise AudioError("the samples are int32, but at 16-bit scale; give them as int16")
 
 
