@@ -62,7 +62,7 @@ class Transcription(Upload, Decoding):
         if len(self.languages) == 1:
             self.language = self.language or self.languages[0]
         self.prompt = " ".join([self.prompt, ", ".join(self.keywords)]).strip()
-        Decoding(language=self.language, prompt=self.prompt)
+        Decoding.model_validate({"language": self.language, "prompt": self.prompt})  # Its limits.
         return self
 
 
@@ -78,7 +78,7 @@ class Embedding(Upload):
 
 
 class CtcReading(Upload):
-    response_format: TextFormat | Literal["npy", "npz"] = "json"
+    response_format: Literal[TextFormat, "npy", "npz"] = "json"
 
 
 class Alignment(Upload):

@@ -136,7 +136,7 @@ async def live(socket: WebSocket) -> None:
     model = find_model(state.models, fields.model, Transcribe.name)
     async with Session(socket, fields, state.options) as session:
         asked = fields.model_dump(exclude={"model", "encoding", "channels"})
-        task = Transcribe(**asked | {"prompt": fields.prompt or None}, cancel=session.cancel)
+        task = Transcribe(**{k: v for k, v in asked.items() if v != ""}, cancel=session.cancel)
         pieces = await session.call(model.run, session.audio(), task)
         session.resources.enter_context(closing(pieces))
         state.sessions.add(session)

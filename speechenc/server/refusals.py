@@ -64,12 +64,11 @@ def refusal_for(error: Exception) -> Refusal:
 
 
 def _for_field(fault: Any) -> Refusal:
-    place = [part for part in fault["loc"] if isinstance(part, str)]
-    name = place[-1].removesuffix("[]") if place and place != ["body"] else "file"
+    name = next((str(part) for part in fault["loc"] if part != "body"), "file")
     if fault["type"] == "extra_forbidden":
         return Refusal(400, f"{name}: this field is not supported", "unknown_parameter", name)
     if name == "file":
         message = "file: upload the audio itself, as multipart/form-data"
         return Refusal(400, message, "missing_required_parameter", name)
     code = "missing_required_parameter" if fault["type"] == "missing" else "invalid_value"
-    return Refusal(400, f"{name}: {fault['msg'].removeprefix('Value error, ')}", code, name)
+    return Refusal(400, f"{name}: {fault['msg']}", code, name)

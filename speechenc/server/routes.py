@@ -21,7 +21,8 @@ router = APIRouter()
 
 
 async def _exchange(request: Request) -> AsyncIterator[Exchange]:
-    await request.form()  # Whatever is received after this tells that the client has left.
+    if len((await request.form()).getlist("file")) > 1:
+        raise Refusal(400, "file: send one in each request", "invalid_value", "file")
     async with Exchange(request, request.app.state.options) as exchange:
         yield exchange
 
