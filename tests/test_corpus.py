@@ -91,6 +91,8 @@ def test_text_in_parquet_is_that_of_json(run):
     write_corpus(3)
     run("ctc in -o all.parquet")
     expected = [json.loads(line) for line in run("ctc in -f jsonl").text.splitlines()]
+    for segment in (segment for row in expected for segment in row["segments"]):
+        segment |= {"avg_logprob": None, "no_speech_prob": None}  # Only Whisper's JSON has them.
     assert pq.read_table("all.parquet").to_pylist() == expected
     assert [row["id"] for row in expected] == ["a/00", "a/01", "b/00"]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from speechenc.api import Model
 from speechenc.cli.flags import ProcessOptions
+from speechenc.cli.live import suited_to_outputs
 from speechenc.cli.messages import show_notes
 from speechenc.cli.monitor import Monitor
 from speechenc.corpus.calls import run_job
@@ -35,6 +36,7 @@ def run_command(task: type[Task], values: dict[str, Any], also_reads: Sequence[s
     if plan.destination.is_on_screen:
         shown, *others = plan.outputs
         plan = replace(plan, outputs=[_for_reading(shown, plan.request), *others])
+    plan = suited_to_outputs(plan)
     with monitor.showing(plan):
         if len(plan.jobs) != 1 or any(each.is_corpus or each.is_recorded for each in plan.outputs):
             from speechenc.corpus.run import CorpusRun

@@ -21,7 +21,8 @@ def settings_of(task: Task, load: LoadOptions, formatting: FormatOptions) -> dic
     """All that shapes a result beside the weights, the same however it was spelled."""
     values = vars(load) | vars(formatting) | vars(task)
     if formatting.format in SUBTITLES:
-        values["words"] = True
+        is_tagged = formatting.words and formatting.format == "vtt" and task.name != "align"
+        values["words"] = "tagged" if is_tagged else True
     else:
         del values["max_line_width"], values["max_line_count"]
     keyed = {name: values.get(name) for name in KEYED} | {"task": task.name}

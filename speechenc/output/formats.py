@@ -1,10 +1,11 @@
 """The writer of each format. It is imported only for its use."""
 
+from dataclasses import replace
 from functools import partial
 
 from speechenc.errors import UsageError
 from speechenc.extras import require_extra
-from speechenc.options import SUBTITLES, TEXT_FORMATS, Encode, FormatOptions, Task, Vad
+from speechenc.options import SUBTITLES, TEXT_FORMATS, Align, Encode, FormatOptions, Task, Vad
 from speechenc.output.sink import Writer
 
 
@@ -21,6 +22,8 @@ def writer_for(task: Task, format: str, options: FormatOptions) -> Writer:
     if format in SUBTITLES:
         from speechenc.output.subtitles.writers import write_srt, write_vtt
 
+        # `align` always times words, and was never asked for their tags.
+        options = replace(options, words=False) if isinstance(task, Align) else options
         return partial(write_srt if format == "srt" else write_vtt, options=options)
     if format in TEXT_FORMATS and not isinstance(task, Encode):
         from speechenc.output.text_formats import text_writers

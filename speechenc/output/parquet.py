@@ -131,7 +131,9 @@ def _groups(parts: Sequence[Path]) -> Iterator[list[tuple[int, Any]]]:
 
 def join_parts(parts: Sequence[Path], path: Path, annotations: Sequence[Annotations]) -> None:
     """The annotations are each part's, and then any others whose columns the file must have."""
-    names = dict.fromkeys(name for each in annotations for name in each)
+    names = dict.fromkeys(
+        name for each in [*annotations[len(parts) :], *annotations] for name in each
+    )
     columns = {utf8(n).decode(): _column([each.get(n) for each in annotations]) for n in names}
     with parts[0].open("rb") as first, path.open("wb") as file:
         own = next(_read_stream(first)).schema

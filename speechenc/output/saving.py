@@ -7,6 +7,7 @@ from pathlib import Path
 from speechenc import system
 from speechenc.errors import AudioError
 from speechenc.output.destination import CONTAINERS, Destination, scratch_folder, target, writing
+from speechenc.output.following import followable
 from speechenc.output.sink import Sink, Writer, failure_line
 from speechenc.results import Result, layers_of
 
@@ -14,12 +15,12 @@ from speechenc.results import Result, layers_of
 def save_result(
     destination: Destination, write: Writer, id: str, path: str, pieces: Iterator[Result]
 ) -> None:
-    """If the input fails, a file stays as it was."""
+    """If the input fails, a file stays as it was, unless live lines have gone to it."""
     with writing(destination):
         if destination.file and destination.format in CONTAINERS:
             _pack(target(destination.file), destination.format, write, id, path, pieces)
             return
-        with destination.open() as file:
+        with followable(destination, path, pieces) as (file, pieces):
             try:
                 write(Sink(file, id, path, destination.spool_folder), pieces)
             except AudioError as error:
