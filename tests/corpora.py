@@ -35,11 +35,11 @@ def write_corpus(count, folder="in"):
 def results(folder="out"):
     """Everything but the record."""
     return {
-        str(path.relative_to(folder)): (
+        path.relative_to(folder).as_posix(): (
             pq.read_table(path).to_pylist() if path.suffix == ".parquet" else path.read_bytes()
         )
         for path in Path(folder).rglob("*")
-        if path.is_file() and path.name != "record.jsonl"
+        if path.is_file() and path.stem != "record"
     }
 
 

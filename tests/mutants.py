@@ -8,7 +8,6 @@ import contextlib
 import faulthandler
 import io
 import random
-import resource
 import sys
 from pathlib import Path
 
@@ -40,6 +39,8 @@ def status_of(*arguments):
 
 def main(model, count, *ranges):
     if sys.platform == "linux":  # macOS refuses the limit, or does not enforce it.
+        import resource
+
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     original, places = Path(model).read_bytes(), [range(*map(int, r.split(":"))) for r in ranges]
     write_clip("clip.wav", 0.2)

@@ -28,6 +28,7 @@ from speechenc.engines.storage import Stored
 from speechenc.engines.threads import contention, counts, numpy_pool
 from speechenc.engines.threads.counts import default_threads
 from speechenc.engines.weights import Matrix
+from speechenc.system import signal_self
 from tests.helpers import SAMPLE, in_subprocess
 
 ONES = np.ones((3, 8), np.float32)
@@ -74,9 +75,7 @@ def test_ctrl_c_stops_a_graph_in_the_middle(kernels, monkeypatch):
         return [x]
 
     def interrupted(*arguments):
-        threading.Timer(
-            0.05, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)
-        ).start()
+        threading.Timer(0.05, signal_self, [signal.SIGINT]).start()
         statuses.append(compute(*arguments))
 
     with closing(Engine("cpu", 2, kernels)) as engine:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import sys
@@ -15,6 +14,7 @@ import pytest
 import speechenc
 from tests.corpora import results, write_corpus
 from tests.helpers import COMMAND, SAMPLE, Outcome, in_subprocess, write_clip
+from tests.systems import skip_without_unix
 
 _WITH_SLOW_PASSES = """
 import time
@@ -66,6 +66,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def in_shell(line, *arguments, command=COMMAND, **options):
     """Run a line of the shell, in which `"$@"` is the command."""
+    skip_without_unix("POSIX shell")
     return in_subprocess(*arguments, command=["sh", "-c", line, "sh", *command], **options)
 
 
@@ -104,6 +105,8 @@ def test_a_thread_that_is_refused_is_one_line(cli, small_gguf, monkeypatch, sour
 
 
 def test_a_pipe_with_a_high_descriptor(small_gguf):
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < hard < 1200:
         pytest.skip("too few files may be open")
@@ -145,10 +148,11 @@ def test_a_result_for_a_closed_standard_output_is_an_error(small_gguf, line):
 
 
 @pytest.mark.parametrize(
-    ("module", "number"),
-    [("typer", signal.SIGINT), ("numpy", signal.SIGINT), ("av", signal.SIGHUP)],
+    ("module", "name"),
+    [("typer", "SIGINT"), ("numpy", "SIGINT"), ("av", "SIGHUP")],
 )
-def test_a_signal_during_an_import(small_gguf, module, number):
+def test_a_signal_during_an_import(small_gguf, module, name):
+    number = getattr(signal, name)
     os.mkfifo("silent")
     command = script(_SIGNALLED_AT_AN_IMPORT.format(module=module, number=int(number)))
     outcome = in_subprocess(

@@ -3,9 +3,7 @@
 import io
 import json
 import os
-import pty
 import re
-import resource
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
@@ -17,6 +15,7 @@ import pytest
 from speechenc.output.spool import Spool
 from tests.helpers import COMMAND, Outcome, write_clip
 from tests.recordings import wav_bytes
+from tests.systems import needs_unix
 
 PIPE = subprocess.PIPE
 
@@ -35,7 +34,6 @@ def start(small_gguf, tmp_path, monkeypatch):
     @contextmanager
     def started(line, **options):
         options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | options
-        options.setdefault("preexec_fn", setting(signal.SIGINT, signal.SIG_DFL))
         with subprocess.Popen([*COMMAND, *line.split(), "-m", small_gguf], **options) as process:
             try:
                 yield process
@@ -55,7 +53,7 @@ def ended(process):
 
 
 def files():
-    found = {str(path) for path in Path().rglob("*") if path.is_file()}
+    found = {path.as_posix() for path in Path().rglob("*") if path.is_file()}
     return found - {"a.wav", "long.wav", "out/.speechenc/record.jsonl"}
 
 
@@ -66,6 +64,8 @@ def feed(process, seconds):
 
 
 def on_terminal(start, line):
+    import pty
+
     ours, theirs = pty.openpty()
     settings = os.environ | {"COLUMNS": "80", "TERM": "xterm"}
     with start(line, stdin=theirs, stdout=theirs, stderr=theirs, env=settings) as process:
@@ -100,8 +100,9 @@ def test_the_first_interrupt_ends_a_live_stream_and_keeps_the_result(start):
     assert (np.load("out.npz")["duration"], len(np.load("out.npz")["times"])) == (50, 2499)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-def test_termination_leaves_earlier_results_and_no_draft(start, number):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_termination_leaves_earlier_results_and_no_draft(start, name):
+    number = getattr(signal, name)
     with start("encode a.wav - -o out/", preexec_fn=setting(number, signal.SIG_DFL)) as process:
         feed(process, 50)
         process.send_signal(number)
@@ -147,6 +148,8 @@ def test_a_closed_pipe_ends_quietly(start):
 
 @pytest.mark.parametrize("format", ["npy", "npz"])
 def test_a_disk_that_fills_up(start, cli, small_gguf, format):
+    import resource
+
     cli("encode", "a.wav", "-m", small_gguf, "-o", f"size.{format}")  # It also warms the cache.
     cli("encode", "a.wav", "-m", small_gguf, "-o", "out/", "-f", format)
     limit = 2 * Path(f"size.{format}").stat().st_size
@@ -160,6 +163,7 @@ def test_a_disk_that_fills_up(start, cli, small_gguf, format):
     assert Path(f"out/a.{format}").stat().st_size == limit // 2
 
 
+@needs_unix("/dev/fd")
 def test_many_layers_need_few_open_files(tmp_path):
     """macOS allows a process 256, for all the inputs that are under way."""
     layers = np.arange(40 * 2**15, dtype=np.float32).reshape(40, -1, 4)

@@ -2,12 +2,10 @@
 
 import json
 import os
-import pty
 import re
 import shutil
 import sys
 import threading
-import tty
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -38,6 +36,9 @@ def on_terminal(cli, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
 
     def call(function, encoding="utf-8"):
+        import pty
+        import tty
+
         ours, theirs = pty.openpty()
         tty.setraw(theirs)
         Path("terminal").unlink(missing_ok=True)

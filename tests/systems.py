@@ -1,0 +1,59 @@
+"""A pytest plugin that skips, on Windows, a test which asks for something that only Unix has.
+
+It goes by how the test's own code fails, so a Unix call in speechenc is still a failure. Where a
+test rests on what Unix does with a call that both have, it says so with `needs_unix`.
+"""
+
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+
+_ROOT = Path(__file__).parents[1]
+_MODULES = ("fcntl", "pty", "resource", "termios", "tty")
+_NO_PRIVILEGE = 1314
+
+
+def needs_unix(what):
+    return pytest.mark.skipif(sys.platform == "win32", reason=f"Windows has no {what}")
+
+
+def skip_without_unix(what):
+    """The same, for a helper or one case."""
+    if sys.platform == "win32":
+        pytest.skip(f"Windows has no {what}")
+
+
+def _lacking(error):
+    """What Windows has not, if that is the error."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, type(sys)):
+        module = error.obj.__name__
+        return f"{module}.{error.name}" if module in ("os", "signal", "socket") else None
+    if isinstance(error, ModuleNotFoundError) and error.name in _MODULES:
+        return f"module {error.name}"
+    if getattr(error, "winerror", None) == _NO_PRIVILEGE:
+        return "symbolic links for ordinary users"
+    places = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, ValueError) and places[-1] == subprocess.__file__:
+        return f"such control of a child ({error})"
+    return None
+
+
+def _is_from_a_test(error):
+    places = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+    return not any(place.is_relative_to(_ROOT / "speechenc") for place in places)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        if (what := _lacking(error)) and _is_from_a_test(error):
+            skip_without_unix(what)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
