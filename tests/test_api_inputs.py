@@ -202,13 +202,14 @@ def test_files_of_any_kind(heard, tmp_path, data):
     with (
         path.open("rb") as buffered,
         path.open("rb", 0) as unbuffered,
+        zipfile.ZipFile(packed).open("clip") as member,
         tempfile.SpooledTemporaryFile() as spooled,
         tarfile.open(tmp_path / "all.tar", "r|") as streamed,
     ):
         spooled.write(data)
         for file in (
             *(buffered, unbuffered, spooled, Unseekable(data)),
-            *(zipfile.ZipFile(packed).open("clip"), streamed.extractfile(streamed.next())),
+            *(member, streamed.extractfile(streamed.next())),
             gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(data))),
         ):
             assert_equal(heard(file), VOICE)
@@ -219,7 +220,7 @@ def test_a_pipe_gives_what_its_buffer_holds_too(heard):
     reader, writer = os.pipe()
     os.write(writer, b"header\n" + encoded(samples=PCM[:1000]))
     os.close(writer)
-    with open(reader, "rb") as pipe:
+    with os.fdopen(reader, "rb") as pipe:
         pipe.readline()
         assert_equal(heard(pipe), VOICE[:1000])
 

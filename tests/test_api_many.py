@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 
 import speechenc
 from reference.checkpoints import voice_like
@@ -41,9 +42,11 @@ def test_each_result_is_that_of_its_own_call(model):
 
 def test_a_decoder_gives_each_clip_its_own_text(checkpoint, believed):
     with speechenc.load(checkpoint("parakeet")) as model:
-        expected = [model.transcribe(clip, **RATE) for clip in CLIPS]
+        speech = soundfile.read(SAMPLE)[0]
+        clips = [speech[4000 * n : 4000 * n + 30000 - 2000 * n] for n in range(5)]
+        expected = [model.transcribe(clip, **RATE) for clip in clips]
         assert len({each.text for each in expected}) > 1
-        assert list(model.transcribe_many(CLIPS, **RATE)) == expected
+        assert list(model.transcribe_many(clips, **RATE)) == expected
 
 
 def test_the_rows_of_a_batch_are_its_clips(model):
