@@ -12,6 +12,8 @@ from reference.checkpoints import rebuild
 from speechenc.engines.threads.counts import default_threads
 from tests.helpers import STORED, Outcome
 
+pytest_plugins = ["tests.systems"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -55,5 +55,6 @@ def show_notes(quiet: bool) -> None:
     logger.handlers = [_Notes()]
     logger.setLevel(logging.ERROR if quiet else logging.INFO)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")  # Copies do as well.
     if quiet or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
