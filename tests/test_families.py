@@ -8,7 +8,9 @@ import pytest
 import speechenc
 from reference.checkpoints import decoder_sources, rebuild_with_two_decoder_blocks, voice_like
 from reference.corpus import COSINE, cosines, relative_error
+from speechenc.engines.batching.jobs import answers
 from speechenc.engines.kernels.instruction_sets import usable_instruction_sets
+from speechenc.models.decoding.streams import ClipStreams
 from speechenc.models.layers.language_model import LanguageModel
 from speechenc.models.registry import CATALOGUE
 from tests.helpers import SMALL_MODELS, STORED, layer_of
@@ -66,17 +68,20 @@ def test_decoder_logits_after_a_prompt_and_cached_steps(decoder_checkpoint, kern
     with speechenc.load(f"{decoder_checkpoint(name)}:{kind}", device="cpu") as model:
         transcriber = model.recognizer.transcriber
         assert (model.engine.path, transcriber.network.depth) == (kernels, 2)
-        prompts = [transcriber.network.embed(tokens[n, : lengths[n]]) for n in order]
-        sources = frames
-        if isinstance(transcriber.network, LanguageModel):
-            prompts, sources = list(map(np.vstack, zip(frames, prompts, strict=True))), ()
-        room = max(map(len, prompts)) + tokens.shape[1]
-        with transcriber.streams(2, room, sources) as streams:
-            found, wanted = [*streams.begin(prompts, order)], [*logits[order, lengths - 1]]
-            while lengths.max() < tokens.shape[1]:
-                order, lengths = order[::-1], lengths[::-1] + 1
-                found.extend(streams.advance([1, 0], tokens[order, lengths - 1]).copy())
-                wanted.extend(logits[order, lengths - 1])
+        streams = [ClipStreams(transcriber.decoder) for _ in order]
+        prompts = [tokens[n, : lengths[n]].tolist() for n in order]
+        if isinstance(network := transcriber.network, LanguageModel):
+            embedded = [network.around([], frames[n], prompts[n]) for n in order]
+            requests = [*map(ClipStreams.prefill, streams, embedded)]
+        else:
+            answers([*map(ClipStreams.attend_to, streams, frames)])
+            requests = [*map(ClipStreams.begin, streams, prompts)]
+        found, wanted = [*np.concatenate(answers(requests))], [*logits[order, lengths - 1]]
+        while lengths.max() < tokens.shape[1]:
+            order, lengths = order[::-1], lengths[::-1] + 1
+            fed = zip(order, tokens[order, lengths - 1], strict=True)
+            found.extend(np.concatenate(answers([streams[n].advance([0], [t]) for n, t in fed])))
+            wanted.extend(logits[order, lengths - 1])
     assert max(map(relative_error, found, wanted)) < LOGIT_ERROR[kind]
 
 

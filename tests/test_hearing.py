@@ -42,10 +42,9 @@ def written(words, **evidence):
 
 def heard(decoder, samples, least_score=None, **options):
     frames = SimpleNamespace(
-        engine=SimpleNamespace(exclusively=lambda job: job()),
         encoder=SimpleNamespace(shortest=1),
         stopwatch=Stopwatch(),
-        layers_of=lambda samples, _: [samples],
+        layers_of_each=lambda clips, _: [[samples] for samples in clips],
         check_finite=lambda *_: None,
     )
     transcriber = SimpleNamespace(

@@ -373,11 +373,11 @@ def test_a_cache_filled_step_by_step_gives_causal_attention(kernels, kind, size)
 
     with closing(Engine("cpu", 2, kernels)) as engine:
         engine.prepare([matrix_of(8, 8, kind=kind)])
-        with engine.holding([cache]):
-            results = np.concatenate([step(position) for position in range(40)], 2)[:, 0]
-            index.writes[0] = 80
-            with pytest.raises(ValueError, match="outside the cache"):
-                engine.run("step", forward, [clip[:1] for clip in clips], (index,))
+        engine.allocate(cache)
+        results = np.concatenate([step(position) for position in range(40)], 2)[:, 0]
+        index.writes[0] = 80
+        with pytest.raises(ValueError, match="outside the cache"):
+            engine.run("step", forward, [clip[:1] for clip in clips], (index,))
     expected = [attend_causally(clip.astype(np.float64), widths, size) for clip in clips]
     assert np.linalg.norm(results - expected) <= TOLERANCE[kind] * np.linalg.norm(expected)
 

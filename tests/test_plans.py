@@ -16,7 +16,7 @@ from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.storage import Stored
 from speechenc.engines.tuned.tracing import Trace, length, traced
 from speechenc.engines.weights import Matrix
-from speechenc.models.decoding.search import Request
+from speechenc.models.decoding.search import Search
 from tests.helpers import SMALL_MODELS, layer_of
 
 pytestmark = pytest.mark.skipif(not usable_instruction_sets(), reason="needs the tuned kernels")
@@ -101,9 +101,10 @@ def test_a_plan_keeps_no_cache_or_constant_alive(engine):
     def forward(x):
         return [ops.cache_write(x, ops.constant(values[0]), cache, index)]
 
-    with engine.holding([cache]):
-        engine.run("write", forward, [noise(1, 8)], (index,))
-        arrays = [weakref.ref(engine._lowering._pools[cache]), weakref.ref(values.pop())]
+    engine.allocate(cache)
+    engine.run("write", forward, [noise(1, 8)], (index,))
+    arrays = [weakref.ref(engine._lowering._pools[cache]), weakref.ref(values.pop())]
+    engine.release(cache)
     assert [array() for array in arrays] == [None, None]
 
 
@@ -133,12 +134,15 @@ def test_a_new_length_needs_no_lowering_and_gives_the_same_bits(checkpoint, lowe
 def test_streams_that_end_in_turn_reuse_plans_and_change_no_bit(checkpoint, lowered, name):
     with speechenc.load(f"{checkpoint(name)}:f32", device="cpu", threads=1) as model:
         transcriber = model.recognizer.transcriber
-        prompt = transcriber.network.embed([1, 2])
+        width = transcriber.network.embed([1]).shape[1]
+
+        def work(rows):
+            return transcriber.continued(
+                noise(rows, width, seed=rows), [1, 2], Search(rows // 10, ())
+            )
 
         def decode(*lengths):
-            sources = [noise(rows, prompt.shape[1], seed=rows) for rows in lengths]
-            requests = [Request(prompt, rows // 10, n) for n, rows in enumerate(lengths)]
-            found = transcriber.decode(requests, (), 1, sources)
+            found = transcriber.together([*map(work, lengths)], 1)
             return [(each.tokens, each.log_probabilities) for each in found]
 
         alone = [decode(rows)[0] for rows in (55, 25, 35, 45)]

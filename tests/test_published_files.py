@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 import speechenc
 from reference.checkpoints import SHAPES, random_tensor, voice_like, write_random_weights
 from reference.corpus import relative_error
-from speechenc.models.decoding.streams import Streams
+from speechenc.models.decoding.streams import SharedDecoder
 from speechenc.models.decoding.transcriber import ChunkTranscript
 from speechenc.models.layers.language_model import LanguageModel
 from speechenc.results import Segment
@@ -38,19 +38,19 @@ class StopError(Exception):
 
 def first_step(name, **options):
     """The prompt's tokens before the audio and after it, and the logits that follow."""
-    seen, around, begin = [], LanguageModel.around, Streams.begin
+    seen, around, begin = [], LanguageModel.around, SharedDecoder.prefill
 
     def noted_around(self, before, audio, after):
         seen.extend([before, after])
         return around(self, before, audio, after)
 
     def stop_after_begin(*arguments):
-        seen.append(begin(*arguments).copy())
+        seen.append(begin(*arguments)[0])
         raise StopError
 
     with pytest.MonkeyPatch.context() as patch, speechenc.load(name) as model:
         patch.setattr(LanguageModel, "around", noted_around)
-        patch.setattr(Streams, "begin", stop_after_begin)
+        patch.setattr(SharedDecoder, "prefill", stop_after_begin)
         with pytest.raises(StopError):
             model.transcribe(voice_like(8000), sample_rate=16000, **options)
     return SimpleNamespace(before=seen[0], after=seen[1], logits=seen[2])

@@ -1,13 +1,14 @@
 """The decoding loop and its repairs, on decoders that are only tables."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speechenc.models.decoding.search import NotFiniteError, Request, search
+from speechenc.models.decoding.search import NotFiniteError, Search
 from speechenc.models.whisper.token_times import first_frames
 from speechenc.text.languages import choose_language
 
@@ -15,56 +16,52 @@ END, SIZE = 0, 6
 
 
 class TableSteps:
-    """Logits come from a function of a stream's source and its tokens."""
+    """Logits come from a function of a stream's tokens. A request is its own answer."""
 
     def __init__(self, logits):
-        self.logits = logits
-
-    def begin(self, prompts, owners):
-        self.streams = [(owner, ()) for owner in owners]
-        return self.next()
+        self.logits, self.streams, self.rows = logits, [()], []
 
     def advance(self, parents, tokens):
-        old = [self.streams[parent] for parent in parents]
-        self.streams = [(s, (*past, token)) for (s, past), token in zip(old, tokens, strict=True)]
+        self.streams = [(*self.streams[n], token) for n, token in zip(parents, tokens, strict=True)]
         return self.next()
 
     def next(self):
-        return np.array([self.logits(*stream) for stream in self.streams], np.float32)
+        logits = np.array([*map(self.logits, self.streams)], np.float32)
+        self.rows.extend(logits.copy())
+        return logits
 
 
-def saying(*scripts):
-    return TableSteps(lambda source, past: 20 * np.eye(SIZE)[scripts[source](len(past))])
+def search(steps, limit=200, beam=1):
+    work, answer = Search(limit, {END}, beam).run(steps, steps.next()), None
+    try:
+        while True:
+            answer = work.send(answer)
+    except StopIteration as stop:
+        return stop.value
 
 
-def requests(count, limit=200):
-    return [Request(np.zeros((1, 1)), limit, source) for source in range(count)]
+def saying(script):
+    return TableSteps(lambda past: 20 * np.eye(SIZE)[script(len(past))])
 
 
-def test_a_loop_is_stopped_and_its_neighbour_unharmed():
-    looping, sound = search(
-        saying(lambda n: 5 if n == 0 else 1 + n % 3, lambda n: [4, 2, 3, END][n]),
-        requests(2),
-        {END},
-    )
-    assert looping.ending == "loop"
-    assert looping.tokens == (5, 2, 3, 1)
-    assert (sound.ending, sound.tokens) == ("end", (4, 2, 3))
+def test_a_loop_is_stopped():
+    found = search(saying(lambda n: 5 if n == 0 else 1 + n % 3))
+    assert (found.ending, found.tokens) == ("loop", (5, 2, 3, 1))
 
 
 def test_no_no_no_survives():
-    (found,) = search(saying(lambda n: END if n == 20 else 1 + n % 2), requests(1), {END})
+    found = search(saying(lambda n: END if n == 20 else 1 + n % 2))
     assert (found.ending, found.tokens) == ("end", (1, 2) * 10)
 
 
 def test_a_limit_is_reported():
-    (found,) = search(saying(lambda n: 1 + n % 5), requests(1, limit=9), {END})
+    found = search(saying(lambda n: 1 + n % 5), limit=9)
     assert (found.ending, len(found.tokens)) == ("limit", 9)
 
 
 def test_a_nan_is_an_error():
     with pytest.raises(NotFiniteError):
-        search(TableSteps(lambda *_: np.full(SIZE, np.nan)), requests(1), {END})
+        search(TableSteps(lambda *_: np.full(SIZE, np.nan)))
 
 
 def three_tokens(source, past):
@@ -80,24 +77,18 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sequences():
 
     every = list(itertools.product(range(1, SIZE), repeat=3))
     best = [max(every, key=lambda tokens, n=n: score(n, tokens)) for n in range(6)]
-    wide, greedy = (search(TableSteps(three_tokens), requests(6), {END}, beam) for beam in (25, 1))
+    wide, greedy = (
+        [search(TableSteps(partial(three_tokens, n)), beam=beam) for n in range(6)]
+        for beam in (25, 1)
+    )
     assert [each.tokens for each in wide] == best
     assert [each.tokens for each in greedy] != best
 
 
 def test_a_hypothesis_names_the_rows_of_logits_that_wrote_it():
-    steps, rows = TableSteps(three_tokens), []
-
-    def logged(method):
-        def call(*arguments):
-            logits = method(*arguments)
-            rows.extend(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
-            return logits
-
-        return call
-
-    steps.begin, steps.advance = logged(steps.begin), logged(steps.advance)
-    for found in search(steps, requests(4), {END}, beam=3):
+    for source in range(4):
+        found = search(steps := TableSteps(partial(three_tokens, source)), beam=3)
+        rows = [row - np.logaddexp.reduce(row) for row in steps.rows]
         chosen = [rows[n][token] for n, token in zip(found.rows, (*found.tokens, END), strict=True)]
         assert chosen == pytest.approx(found.log_probabilities, abs=1e-5)
 

@@ -11,6 +11,8 @@ import speechenc
 from reference.checkpoints import voice_like
 from reference.corpus import cosines, relative_error
 from speechenc.audio.phrases import Phrase
+from speechenc.engines.batching.jobs import answers
+from speechenc.models.decoding.streams import ClipStreams
 from speechenc.models.decoding.transcriber import Clip, Recording
 from speechenc.models.registry import CATALOGUE
 from speechenc.models.whisper.timestamps import Timestamps
@@ -116,10 +118,12 @@ def test_a_glance_sees_only_its_own_frames(checkpoint):
         network, start = transcriber.network, transcriber.config.start_token
         sources = [model.frames.layers_of(voice_like(9000, n), ("output",))[0] for n in (0, 1)]
         views = [(1, np.arange(1500)), (0, np.arange(3, 20)), (1, np.array([7, 2, 900]))]
-        with transcriber.streams(3, 2, sources) as streams:
-            found = streams.glance(start, views, network.logits)
-        with transcriber.streams(3, 2, [sources[n][rows] for n, rows in views]) as streams:
-            expected = streams.begin([network.embed([start])] * 3, range(3))
+        streams = [ClipStreams(transcriber.decoder) for _ in range(5)]
+        seen = [*sources, *(sources[n][rows] for n, rows in views)]
+        answers([*map(ClipStreams.attend_to, streams, seen)])
+        glances = [streams[n].glance(start, [rows], network.logits) for n, rows in views]
+        found = np.concatenate(answers(glances))
+        expected = np.concatenate(answers([each.begin([start]) for each in streams[2:]]))
     assert relative_error(found, expected) < 1e-5 < relative_error(found[:1], expected[2:])
 
 

@@ -7,7 +7,7 @@ every part is read anew, so two texts of the same audio are never merged.
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -18,15 +18,13 @@ from speechenc.audio.pauses import halves, holds_speech
 from speechenc.audio.phrases import STEP, Loudness, Span
 from speechenc.engines.tensor import ShapeError
 from speechenc.models.decoding.search import NotFiniteError
+from speechenc.models.decoding.transcriber import MOST_STREAMS as MOST_STREAMS
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, Recording, Transcriber
 from speechenc.options import DecodeOptions
 from speechenc.pipeline.frames import FramePipeline
 from speechenc.pipeline.verdict import Account, is_speech, is_sure, spoken
 from speechenc.results import Segment, Word
 from speechenc.store.model_file import as_model_error
-
-MOST_STREAMS = 8
-"""Decoded at once. Eight cost far less than eight times one, since a step waits on its weights."""
 
 _SHORTEST_HALVED, _EARLIEST_WORD = 2.0, 0.3
 _LONGEST_WORDLESS = 8.0
@@ -89,28 +87,29 @@ class ChunkTranscriber:
         """A result for each chunk. None depends on the others, but for its recording's language."""
         with self._frames.stopwatch.stage("audio"):
             audible = [number for number, chunk in enumerate(chunks) if holds_speech(chunk.samples)]
-        results, size = [_SILENCE] * len(chunks), max(1, MOST_STREAMS // options.beam)
-        for first in range(0, len(audible), size):
-            numbers = audible[first : first + size]
-            clips = [self._encode(chunks[number]) for number in numbers]
-            for n, clip, found in zip(numbers, clips, self._decode(clips, options), strict=True):
+        results = [_SILENCE] * len(chunks)
+        if audible:
+            clips = self._encode([chunks[number] for number in audible])
+            for n, clip, found in zip(audible, clips, self._decode(clips, options), strict=True):
                 segments = self._settled(chunks[n], clip, found, options)
                 results[n] = ChunkResult(segments, clip.frames, found.language)
         return results
 
-    def _encode(self, chunk: Chunk) -> Clip:
+    def _encode(self, chunks: Sequence[Chunk]) -> list[Clip]:
         with self._frames.stopwatch.stage("audio"), np.errstate(all="ignore"):
-            samples, phrases = chunk.loudness.samples, chunk.loudness.phrases()
-        missing = max(0, self._frames.encoder.shortest - len(samples))
-        [frames] = self._frames.layers_of(np.pad(samples, (0, missing)), ("output",))
-        self._frames.check_finite(frames, chunk.name, "output")
-        return Clip(frames, chunk.seconds, chunk.recording, phrases)
+            phrases = [chunk.loudness.phrases() for chunk in chunks]
+        padded = [_padded(each.loudness.samples, self._frames.encoder.shortest) for each in chunks]
+        outputs, clips = self._frames.layers_of_each(padded, ("output",)), []
+        for chunk, [frames], own in zip(chunks, outputs, phrases, strict=True):
+            self._frames.check_finite(frames, chunk.name, "output")
+            clips.append(Clip(frames, chunk.seconds, chunk.recording, own))
+        return clips
 
     def _decode(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
-        file, job = self._transcriber.file, partial(self._transcriber.transcribe, clips, options)
+        file = self._transcriber.file
         try:
             with self._frames.stopwatch.stage("decoder"), as_model_error(file, ShapeError):
-                return self._frames.engine.exclusively(job)
+                return self._transcriber.transcribe(clips, options)
         except NotFiniteError as error:
             raise file.error("its decoder gives NaN; the weights are damaged") from error
 
@@ -156,6 +155,10 @@ class ChunkTranscriber:
         elif segments:
             chunk.warn_of(found.doubt)
         return segments
+
+
+def _padded(samples: Floats, length: int) -> Floats:
+    return np.pad(samples, (0, length - len(samples))) if len(samples) < length else samples
 
 
 def _wants_halves(chunk: Chunk, found: ChunkTranscript, account: Account, is_unread: bool) -> bool:

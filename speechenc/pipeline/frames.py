@@ -1,8 +1,9 @@
 """The way from audio to frames: samples, windows, features, graph."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +12,15 @@ from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio
 from speechenc.audio.speech import Speech, check_source, open_speech
 from speechenc.audio.windows import Window, Windowing, windows
+from speechenc.engines.batching.calls import current_call
+from speechenc.engines.batching.jobs import Request
 from speechenc.engines.engine import Engine
 from speechenc.engines.tensor import ShapeError, Tensor
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.errors import AudioError, UsageError
+from speechenc.models.family import Encoder
 from speechenc.models.registry import Network
 from speechenc.options import AudioOptions
-from speechenc.pipeline.batching import Batcher
 from speechenc.pipeline.capacity import longest_pass
 from speechenc.pipeline.layer_selection import Selection
 from speechenc.pipeline.steps import Steps
@@ -34,7 +37,7 @@ class FramePipeline:
 
     def __init__(self, name: str, network: Network, engine: Engine, stopwatch: Stopwatch) -> None:
         self.name, self.engine, self.stopwatch = name, engine, stopwatch
-        self.encoder, self.batcher, self._file = network.encoder, Batcher(), network.file
+        self.encoder, self.batcher, self._file = network.encoder, engine.batcher, network.file
 
     def read(
         self, audio: Audio, options: AudioOptions, stage: Callable[[Speech], Steps[Piece]]
@@ -48,6 +51,8 @@ class FramePipeline:
                     speech = stack.enter_context(open_speech(audio, options))
                 pieces = stack.enter_context(closing(stage(speech)))
                 while True:
+                    call = current_call()
+                    call.length = max(call.length, 0 if speech.is_live() else speech.length or 0)
                     with self.engine.watch.guarding():  # Not all that reads a model is a graph.
                         step = next(pieces, None)
                     if step is None:
@@ -144,23 +149,40 @@ class FramePipeline:
 
     def layers_of(self, samples: Floats, layers: tuple[Layer, ...]) -> list[Floats]:
         """Each layer's `[frames, width]` from one pass, with any frames of padding."""
+        return self.layers_of_each([samples], layers)[0]
 
-        def forward(x: Tensor) -> list[Tensor]:
-            found: dict[Layer, Tensor] = {}
-            states = self.encoder.forward(x)
-            while not all(layer in found for layer in layers):
-                found.update([next(states)])
-            return [found[layer] for layer in layers]
-
-        def one_pass(clips: list[Floats]) -> list[list[Floats]]:
-            with self.stopwatch.stage("encoder"), as_model_error(self._file, ShapeError):
-                return self.engine.run(layers, forward, clips)
-
+    def layers_of_each(
+        self, clips: Sequence[Floats], layers: tuple[Layer, ...]
+    ) -> list[list[Floats]]:
         # Overflow shows in the result, which is checked; NumPy need not warn of it as well.
         with self.stopwatch.stage("front end"), np.errstate(all="ignore"):
-            features = self.encoder.features(samples)
+            features = [self.encoder.features(samples) for samples in clips]
         if layers == ("features",):
-            return [features]
-        share = self.encoder.padded_length(len(samples)) / SAMPLE_RATE / _PASS_SECONDS
-        with self.stopwatch.stage("waiting"):
-            return self.batcher(layers, one_pass, [features], share)[0]
+            return [[each] for each in features]
+        current_call().encoded += sum(map(len, clips)) / SAMPLE_RATE
+        run, requests = partial(_one_pass, self.engine, self.encoder), []
+        for samples, each in zip(clips, features, strict=True):
+            seconds = self.encoder.padded_length(len(samples)) / SAMPLE_RATE
+            requests.append(Request("encoder", run, (each, layers), seconds / _PASS_SECONDS))
+        with self.stopwatch.stage("encoder"), as_model_error(self._file, ShapeError):
+            return self.batcher.passes(requests)
+
+
+def _one_pass(
+    engine: Engine, encoder: Encoder, items: list[tuple[Floats, tuple[Layer, ...]]]
+) -> list[list[Floats]]:
+    """For each clip's features, the layers that it asks for. The pass gives those of all."""
+    layers = tuple(dict.fromkeys(layer for _, own in items for layer in own))
+
+    def forward(x: Tensor) -> list[Tensor]:
+        found: dict[Layer, Tensor] = {}
+        states = encoder.forward(x)
+        while not all(layer in found for layer in layers):
+            found.update([next(states)])
+        return [found[layer] for layer in layers]
+
+    outputs = engine.run(layers, forward, [features for features, _ in items])
+    return [
+        [each[layers.index(layer)] for layer in own]
+        for each, (_, own) in zip(outputs, items, strict=True)
+    ]

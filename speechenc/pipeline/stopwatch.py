@@ -1,17 +1,18 @@
 """Time per stage of a run."""
 
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from speechenc.engines.batching.calls import own_time
+
 Item = TypeVar("Item")
 
 
 class Stopwatch:
-    """Adds up the seconds in each stage. Those of an inner one are taken off the outer."""
+    """Adds up the seconds in each stage. An inner one, or a wait for others, does not count."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
@@ -20,11 +21,11 @@ class Stopwatch:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         outer, self._thread.stage = getattr(self._thread, "stage", None), name
-        start = time.perf_counter()
+        start = own_time()
         try:
             yield
         finally:
-            elapsed, self._thread.stage = time.perf_counter() - start, outer
+            elapsed, self._thread.stage = own_time() - start, outer
             with self._lock:
                 self.seconds[name] += elapsed
                 if outer:

@@ -19,7 +19,7 @@ import pytest
 import speechenc
 from reference.corpus import trained, transcripts
 from speechenc.cli.app import run
-from speechenc.pipeline.chunks import ChunkTranscriber
+from speechenc.models.decoding.streams import SharedDecoder
 from tests.corpora import OUTPUTS, recorded, results, write_corpus
 from tests.helpers import write_clip
 
@@ -89,11 +89,11 @@ def test_runs_share_a_folder(cli, small_gguf):
 def test_transcripts_are_batched_across_files_and_scored(cli, monkeypatch):
     said = dict(sorted(transcripts().items(), key=lambda each: each[0].stat().st_size)[:12])
     Path("m.tsv").write_text("path\ttext\n" + "".join(f"{k}\t{v}\n" for k, v in said.items()))
-    name, usual, batches = f"{trained('moonshine-tiny')}:q8_0", ChunkTranscriber._decode, []
+    name, usual, batches = f"{trained('moonshine-tiny')}:q8_0", SharedDecoder.step, []
     with speechenc.load(name) as model:
         expected = [model.transcribe(path).text for path in said]
     monkeypatch.setattr(
-        ChunkTranscriber, "_decode", lambda *all: batches.append(len(all[1])) or usual(*all)
+        SharedDecoder, "step", lambda *all: batches.append(len(all[1])) or usual(*all)
     )
     plain = [re.sub("[^A-Z']+", " ", text.upper()) for text in expected]
     for workers in (1, 2):

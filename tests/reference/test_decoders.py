@@ -12,8 +12,8 @@ import speechenc
 from reference import load_reference
 from reference.checkpoints import voice_like
 from reference.corpus import data_folder, read, relative_error, trained
-from speechenc.models.decoding.search import Request, search
-from speechenc.models.decoding.streams import Streams
+from speechenc.models.decoding.search import Search
+from speechenc.models.decoding.streams import SharedDecoder
 from speechenc.models.decoding.transcriber import Clip, Recording
 from speechenc.options import DecodeOptions
 
@@ -39,13 +39,13 @@ def logged(monkeypatch):
     def logging(step):
         def logged_step(*arguments):
             logits = step(*arguments)
-            steps.append(logits.copy())
+            steps.append(np.concatenate(logits))
             return logits
 
         return logged_step
 
-    monkeypatch.setattr(Streams, "begin", logging(Streams.begin))
-    monkeypatch.setattr(Streams, "advance", logging(Streams.advance))
+    monkeypatch.setattr(SharedDecoder, "prefill", logging(SharedDecoder.prefill))
+    monkeypatch.setattr(SharedDecoder, "step", logging(SharedDecoder.step))
     return steps
 
 
@@ -156,8 +156,7 @@ def test_decoders_with_cross_attention_on_random_weights(checkpoint, name, kerne
         transcriber, features = model.recognizer.transcriber, reference.features(samples)
         prompt = [transcriber.config.start_token, 4]
         frames = model.frames.layers_of(samples, ("output",))[0]
-        with transcriber.streams(1, 14, [frames]) as streams:
-            (found,) = search(streams, [Request(transcriber.network.embed(prompt), 12)], ())
+        (found,) = transcriber.together([transcriber.continued(frames, prompt, Search(12, ()))], 1)
     expected = reference.logits(reference(features)[0], [*prompt, *found.tokens[:-1]])[1:]
     assert relative_error(np.concatenate(logged), expected) < 1e-4
     assert list(found.tokens) == expected.argmax(1).tolist()

@@ -19,7 +19,8 @@ Result = TypeVar("Result")
 _SLICE = 0.05
 """Seconds of passes, after which the engine is free for a moment, say to load a decoder."""
 _POLL = 0.1
-"""Seconds between a caller's looks at its `cancel`. The engine's thread looks before each pass."""
+"""Seconds between a caller's looks at its `cancel`, which the engine's thread reads before each
+pass. On Windows, Ctrl-C also needs a wait to end."""
 
 
 class Batcher:
@@ -175,7 +176,7 @@ def _serve(batch: list[Job]) -> None:
 def _results(futures: list[Future[Result]], call: Call) -> list[Result]:
     while True:
         call.check()
-        done, pending = wait(futures, call.cancel and _POLL, FIRST_EXCEPTION)
+        done, pending = wait(futures, _POLL, FIRST_EXCEPTION)
         results = [future.result() for future in futures if future in done]
         if not pending:
             return results

@@ -1,18 +1,20 @@
 """Decoders that write token by token, and attend to the audio or read it in their prompt."""
 
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from speechenc.arrays import Floats
+from speechenc.engines.batching.jobs import Work
 from speechenc.errors import UsageError
-from speechenc.models.decoding.search import Hypothesis, Request, search
-from speechenc.models.decoding.streams import Streams, TokenNetwork
-from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, Transcriber
+from speechenc.models.decoding.search import Hypothesis, Search
+from speechenc.models.decoding.streams import SharedDecoder, TokenNetwork
+from speechenc.models.decoding.transcriber import MOST_STREAMS, ChunkTranscript, Clip, Transcriber
 from speechenc.models.layers.language_model import LanguageModel
 from speechenc.results import Segment
 
 Config = TypeVar("Config")
+Result = TypeVar("Result")
 Network = TypeVar("Network", bound=TokenNetwork)
 
 _TOKENS_PER_SECOND = 20
@@ -48,21 +50,19 @@ class AttentionTranscriber(Transcriber, Generic[Config, Network]):
             raise UsageError("the prompt leaves the model no room to answer; shorten it")
         return min(room, 32 + int(_TOKENS_PER_SECOND * clip.seconds))
 
-    def streams(
-        self, count: int, length: int, sources: Sequence[Floats] = ()
-    ) -> AbstractContextManager[Streams]:
-        return Streams.opened(self.engine, self.network, sources, count, length)
+    @cached_property
+    def decoder(self) -> SharedDecoder:
+        return SharedDecoder(self.engine, self.network)
 
-    def decode(
-        self,
-        requests: Sequence[Request],
-        ends: Collection[int],
-        beam: int,
-        sources: Sequence[Floats] = (),
-    ) -> list[Hypothesis]:
-        length = max(len(request.prompt) + request.limit for request in requests)
-        with self.streams(len(requests) * beam, length, sources) as streams:
-            return search(streams, requests, ends, beam)
+    def together(self, works: Sequence[Work[Result]], beam: int) -> list[Result]:
+        """Run the work of each clip, beside any that is under way."""
+        return self.engine.batcher.streams(works, beam / MOST_STREAMS)
+
+    def continued(self, frames: Floats, prompt: Sequence[int], search: Search) -> Work[Hypothesis]:
+        """What a decoder that attends to the frames writes after the prompt."""
+        with self.decoder.opened() as streams:
+            yield streams.attend_to(frames)
+            return (yield from search.run(streams, (yield streams.begin(prompt))))
 
     def whole_clip(
         self, clip: Clip, hypothesis: Hypothesis, first_token: int = 0
@@ -89,9 +89,10 @@ class ChatTranscriber(AttentionTranscriber[Config, LanguageModel]):
         ends: Collection[int],
         beam: int,
     ) -> list[Hypothesis]:
-        requests = []
-        for clip in clips:
+        def answer(clip: Clip) -> Work[Hypothesis]:
             prompt = self.network.around(before, clip.frames, after)
-            room = self.network.config.context - len(prompt)
-            requests.append(Request(prompt, self.limit(clip, room)))
-        return self.decode(requests, ends, beam)
+            search = Search(self.limit(clip, self.network.config.context - len(prompt)), ends, beam)
+            with self.decoder.opened() as streams:
+                return (yield from search.run(streams, (yield streams.prefill(prompt))))
+
+        return self.together([*map(answer, clips)], beam)

@@ -1,4 +1,4 @@
-"""The one decoding loop: greedy or beam search, over a batch of requests."""
+"""The one decoding loop: greedy or beam search, for one clip."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -8,28 +8,20 @@ from typing import Literal, Protocol
 import numpy as np
 
 from speechenc.arrays import Floats
+from speechenc.engines.batching.jobs import Request, Work
 
 # A phrase must come round this often, and fill this many tokens, before it counts as a loop.
 _LEAST_REPEATS, _LEAST_LOOP, _LONGEST_PHRASE = 4, 32, 40
 
 
+Adjust = Callable[[Sequence[int], Floats], None]
+"""Given the tokens so far, changes the next logits in place."""
+
+
 class Steps(Protocol):
-    """What the search needs of `Streams`."""
+    """What the search needs of `ClipStreams`."""
 
-    def begin(self, prompts: Sequence[Floats], source_ids: Sequence[int]) -> Floats: ...
-
-    def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> Floats: ...
-
-
-@dataclass(frozen=True)
-class Request:
-    prompt: Floats
-    """`[tokens, width]` embeddings."""
-    limit: int
-    """The most tokens to make."""
-    source: int = 0
-    adjust: Callable[[Sequence[int], Floats], None] | None = None
-    """Given the tokens so far, changes the next logits in place."""
+    def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> Request: ...
 
 
 @dataclass(frozen=True)
@@ -74,20 +66,22 @@ class NotFiniteError(ArithmeticError):
 
 
 @dataclass
-class _Beam:
-    """The search for one request. Greedy decoding is a beam of one."""
+class Search:
+    """Greedy decoding is a beam of one."""
 
-    request: Request
-    size: int
+    limit: int
+    """The most tokens to make."""
     ends: Collection[int]
+    size: int = 1
+    adjust: Adjust | None = None
 
     def __post_init__(self) -> None:
         self.live = [Hypothesis()]
         self.finished: list[Hypothesis] = []
 
     def _candidates(self, hypothesis: Hypothesis, logits: Floats) -> Iterator[tuple[int, float]]:
-        if self.request.adjust:
-            self.request.adjust(hypothesis.tokens, logits)
+        if self.adjust:
+            self.adjust(hypothesis.tokens, logits)
         best = [logits.argmax()]
         total = log_sum_exp(logits, float(logits[best[0]]))
         if not math.isfinite(total):
@@ -99,7 +93,7 @@ class _Beam:
             if logits[token] > -math.inf:
                 yield int(token), float(logits[token]) - total
 
-    def extend(self, logits: Floats, first_row: int) -> list[int]:
+    def _extend(self, logits: Floats, first_row: int) -> list[int]:
         """Take a row of logits per live hypothesis; return the parent of each new one."""
         candidates = [
             (hypothesis.score + log_p, parent, token, log_p)
@@ -114,7 +108,7 @@ class _Beam:
                 ended = Hypothesis(tokens[:-1], log_ps, score, "end", rows)
             elif tail := looping_tail(tokens):
                 ended = Hypothesis(tokens[:-tail], log_ps, score, "loop", rows)
-            elif len(tokens) >= self.request.limit:
+            elif len(tokens) >= self.limit:
                 ended = Hypothesis(tokens, log_ps, score, "limit", rows)
             else:
                 if len(self.live) < self.size:
@@ -127,23 +121,10 @@ class _Beam:
             self.live, parents = [], []
         return parents
 
-    def best(self) -> Hypothesis:
+    def run(self, steps: Steps, logits: Floats) -> Work[Hypothesis]:
+        """The best hypothesis, from the `[1, vocabulary]` logits that follow a prompt."""
+        rows = 0
+        while parents := self._extend(logits, rows):
+            rows += len(logits)
+            logits = yield steps.advance(parents, [each.tokens[-1] for each in self.live])
         return max(self.finished, key=lambda each: (each.ending == "end", each.mean_score))
-
-
-def search(
-    steps: Steps, requests: Sequence[Request], ends: Collection[int], beam: int = 1
-) -> list[Hypothesis]:
-    beams, rows = [_Beam(request, beam, ends) for request in requests], 0
-    logits = steps.begin([each.prompt for each in requests], [each.source for each in requests])
-    while True:
-        parents, first = [], 0
-        for each in beams:
-            if count := len(each.live):
-                own = each.extend(logits[first : first + count], rows + first)
-                parents += [first + parent for parent in own]
-                first += count
-        if not parents:
-            return [each.best() for each in beams]
-        rows += first
-        logits = steps.advance(parents, [h.tokens[-1] for each in beams for h in each.live])

@@ -13,6 +13,8 @@ from speechenc.options import DecodeOptions
 from speechenc.results import Segment
 from speechenc.store.model_file import ModelFile
 
+MOST_STREAMS = 8
+"""Decoded at once. Eight cost far less than eight times one, since a step waits on its weights."""
 SURE = 0.7
 """The `Voice.speech` that music and noise stay below, and that may decide a language."""
 
@@ -98,4 +100,4 @@ class Transcriber(ABC):
 
     @abstractmethod
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
-        """The text of each clip, whatever the others are. Called within `Engine.exclusively`."""
+        """The text of each clip, whatever the others are. Threads may call it at once."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from math import exp, log
 from statistics import fmean
@@ -10,11 +11,12 @@ from unicodedata import category
 import numpy as np
 
 from speechenc.arrays import Floats
+from speechenc.engines.batching.jobs import Request, Work
 from speechenc.engines.engine import Engine
 from speechenc.engines.tensor import Tensor
 from speechenc.errors import UsageError
 from speechenc.models.decoding.search import NotFiniteError, log_sum_exp
-from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, Transcriber
+from speechenc.models.decoding.transcriber import MOST_STREAMS, ChunkTranscript, Clip, Transcriber
 from speechenc.models.layers.joint import Transducer
 from speechenc.options import DecodeOptions
 from speechenc.results import Segment, Word
@@ -103,11 +105,16 @@ def _extend(path: Path, network: Transducer, logits: Floats, state: Floats) -> N
 
 def greedy(engine: Engine, network: Transducer, sources: Sequence[Floats]) -> list[Path]:
     """The finished path of each clip. The clips share each step, and none depends on another."""
-    paths = begin(engine, network, sources)
-    while active := [path for path in paths if not path.is_finished]:
-        for path, (logits, state) in zip(active, score(engine, network, active), strict=True):
+    project, step = partial(begin, engine, network), partial(score, engine, network)
+
+    def walk(frames: Floats) -> Work[Path]:
+        path: Path = yield Request("project", project, frames)
+        while not path.is_finished:
+            logits, state = yield Request("joint", step, path)
             _extend(path, network, logits, state[0])
-    return paths
+        return path
+
+    return engine.batcher.streams([*map(walk, sources)], 1 / MOST_STREAMS)
 
 
 class TransducerTranscriber(Transcriber):

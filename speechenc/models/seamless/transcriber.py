@@ -8,7 +8,7 @@ import numpy as np
 from speechenc.arrays import Floats
 from speechenc.errors import UsageError
 from speechenc.models.decoding.autoregressive import AttentionTranscriber
-from speechenc.models.decoding.search import Request
+from speechenc.models.decoding.search import Search
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.text_decoder import TextDecoder
 from speechenc.models.seamless.decoder import DecoderConfig
@@ -45,12 +45,11 @@ class SeamlessTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
         config, language = self.config, options.language
         assert language, "`validate` asks for it"
         token = config.language_tokens[config.languages.index(language)]
-        prompt = self.network.embed([config.start_token, token])
-        requests = []
-        for source, clip in enumerate(clips):
+        works = []
+        for clip in clips:
             clip.recording.language = usual_code(language)
             limit = self.limit(clip, config.positions - 2)
-            requests.append(Request(prompt, limit, source, _never_pad))
-        frames = [clip.frames for clip in clips]
-        found = self.decode(requests, {config.end_token}, options.beam, frames)
+            search = Search(limit, {config.end_token}, options.beam, _never_pad)
+            works.append(self.continued(clip.frames, [config.start_token, token], search))
+        found = self.together(works, options.beam)
         return list(map(self.whole_clip, clips, found))

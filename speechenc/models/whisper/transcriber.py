@@ -8,20 +8,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, product
+from typing import NamedTuple
 
 import numpy as np
 
 from speechenc.align.forced import segments_of
 from speechenc.arrays import Floats
+from speechenc.engines.batching.jobs import Request, Work
 from speechenc.errors import UsageError
 from speechenc.models.decoding.autoregressive import AttentionTranscriber
-from speechenc.models.decoding.search import Hypothesis, Request, search
+from speechenc.models.decoding.search import Hypothesis, Search, log_sum_exp
+from speechenc.models.decoding.streams import SharedDecoder
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip
 from speechenc.models.layers.text_decoder import TextDecoder
 from speechenc.models.whisper.network import STEP, DecoderConfig
 from speechenc.models.whisper.timestamps import Timestamps
 from speechenc.models.whisper.token_times import token_frames
-from speechenc.models.whisper.voices import Hearing, listen
+from speechenc.models.whisper.voices import Hearing, Listener
 from speechenc.options import DecodeOptions
 from speechenc.results import Segment, Word
 from speechenc.store.model_file import setting
@@ -38,6 +41,19 @@ before; this much later lies the middle of the gap between them."""
 
 def _ends_silently(text: str) -> bool:
     return not text or unicodedata.category(text[-1])[0] in "PZ"
+
+
+class _Reading(NamedTuple):
+    """All that the engine gives for a clip."""
+
+    hearing: Hearing
+    found: Hypothesis
+    no_speech: float
+    """The probability of that token, at the start of the transcript."""
+    queries: list[Floats]
+    """For each token, those of the layers that follow the audio, side by side."""
+    keys: list[Floats]
+    """For each of those layers, `[frames, width]`."""
 
 
 class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
@@ -63,10 +79,22 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
         heads = [each for each in zip(listed[::2], listed[1::2], strict=False) if each in every]
         return heads or every[config.layers // 2 * config.heads :]
 
+    @cached_property
+    def _alignment_layers(self) -> list[int]:
+        return sorted({layer for layer, _ in self._alignment_heads})
+
+    @cached_property
+    def _listener(self) -> Listener:
+        return Listener(self.network, self.config, self._language_tokens)
+
+    @cached_property
+    def decoder(self) -> SharedDecoder:
+        return SharedDecoder(self.engine, self.network, self._alignment_layers)
+
     def validate(self, options: DecodeOptions) -> DecodeOptions:
         config = self.config
         self.check_tokens(config.start_token, config.end_token, config.no_timestamps_token)
-        self.check_tokens(*config.suppressed, *config.suppressed_first)
+        self.check_tokens(config.no_speech_token, *config.suppressed, *config.suppressed_first)
         if options.translate and not config.multilingual:
             raise UsageError("an English-only model cannot honour --translate")
         if len(self._earlier_text(options)) > config.positions // 2:
@@ -89,55 +117,63 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
         return [config.start_token, *choices]
 
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
-        config, earlier = self.config, self._earlier_text(options)
-        sources = [clip.frames for clip in clips]
-        with self.streams(len(clips) * options.beam, config.positions + 1, sources) as streams:
-            heard = [Hearing("en", ChunkTranscript((), language="en"))] * len(clips)
+        earlier = self._earlier_text(options)
+        works = [self._read(clip, earlier, options) for clip in clips]
+        return list(map(self._transcript, clips, self.together(works, options.beam)))
+
+    def _read(self, clip: Clip, earlier: list[int], options: DecodeOptions) -> Work[_Reading]:
+        config, hearing = self.config, Hearing("en", ChunkTranscript((), language="en"))
+        with self.decoder.opened() as streams:
+            yield streams.attend_to(clip.frames)
             if config.multilingual:
-                tokens = self._language_tokens
-                heard = listen(streams, self.network, config, tokens, clips, options.language)
-            requests = []
-            for source, (clip, hearing) in enumerate(zip(clips, heard, strict=True)):
-                prompt = self.network.embed(earlier + self._task(hearing.language, options))
-                limit = self.limit(clip, config.positions - len(prompt) - 1)
-                requests.append(Request(prompt, limit, source, self._timestamps.adjust))
-            streams.watched_blocks = tuple(sorted({layer for layer, _ in self._alignment_heads}))
-            found = search(streams, requests, {config.end_token}, options.beam)
-        transcripts = []
-        for clip, hearing, hypothesis in zip(clips, heard, found, strict=True):
-            rows = hypothesis.rows[: len(hypothesis.tokens) + 1]
-            queries = np.stack([streams.source_queries[row] for row in rows])
-            times = self._token_times(clip, streams.watched_blocks, queries)
-            places = [n for n, token in enumerate(hypothesis.tokens) if token < config.end_token]
-            text = Hypothesis(
-                tuple(hypothesis.tokens[n] for n in places),
-                tuple(hypothesis.log_probabilities[n] for n in places),
-            )
-            transcript = replace(
-                hearing.evidence,
-                segments=tuple(self._segments(text, [times[n] for n in places], hearing.language)),
-                is_reliable=not self._repeats_itself(hypothesis),
-                log_probabilities=text.log_probabilities,
-            )
-            transcripts.append(transcript)
-        return transcripts
+                hearing = yield from self._listener.listen(streams, clip, options.language)
+            prompt = earlier + self._task(hearing.language, options)
+            limit = self.limit(clip, config.positions - len(prompt) - 1)
+            search = Search(limit, {config.end_token}, options.beam, self._timestamps.adjust)
+            logits = yield streams.begin(prompt, scored=(len(earlier), -1))
+            no_speech = math.exp(logits[0, config.no_speech_token] - log_sum_exp(logits[0]))
+            found = yield from search.run(streams, logits[1:])
+        queries = [streams.source_queries[1 + row] for row in found.rows[: len(found.tokens) + 1]]
+        frames = clip.frames[: math.ceil(clip.seconds / STEP)]
+        keys = yield Request(
+            "alignment keys", self._alignment_keys, frames, len(frames) / len(clip.frames)
+        )
+        return _Reading(hearing, found, no_speech, queries, keys)
+
+    def _alignment_keys(self, clips: list[Floats]) -> list[list[Floats]]:
+        attentions = [self.network.blocks[n].cross_attention for n in self._alignment_layers]
+        return self.engine.run(
+            "alignment keys", lambda x: [each.keys_and_values(x)[0] for each in attentions], clips
+        )
+
+    def _transcript(self, clip: Clip, reading: _Reading) -> ChunkTranscript:
+        hearing, found, times = reading.hearing, reading.found, self._token_times(clip, reading)
+        places = [n for n, token in enumerate(found.tokens) if token < self.config.end_token]
+        text = Hypothesis(
+            tuple(found.tokens[n] for n in places),
+            tuple(found.log_probabilities[n] for n in places),
+        )
+        segments = self._segments(text, [times[n] for n in places], hearing.language)
+        mean, no_speech = round(found.mean_score, 4), round(reading.no_speech, 4)
+        return replace(
+            hearing.evidence,
+            segments=tuple(
+                replace(each, avg_logprob=mean, no_speech_prob=no_speech) for each in segments
+            ),
+            is_reliable=not self._repeats_itself(found),
+            log_probabilities=text.log_probabilities,
+        )
 
     def _repeats_itself(self, hypothesis: Hypothesis) -> bool:
         text = self.tokenizer.decode(hypothesis.tokens).encode()
         compression = len(text) / len(zlib.compress(text))
         return hypothesis.ending != "end" or compression > _MOST_COMPRESSION
 
-    def _token_times(self, clip: Clip, layers: Sequence[int], queries: Floats) -> list[list[float]]:
-        """The start and end of each token, from the `[tokens, layers * width]` queries."""
-        blocks, size = self.network.blocks, self.network.head_size
-        (keys,) = self.engine.run(
-            "alignment keys",
-            lambda x: [blocks[n].cross_attention.keys_and_values(x)[0] for n in layers],
-            [clip.frames[: math.ceil(clip.seconds / STEP)]],
-        )
-        by_layer = dict(
-            zip(layers, zip(np.split(queries, len(layers), 1), keys, strict=True), strict=True)
-        )
+    def _token_times(self, clip: Clip, reading: _Reading) -> list[list[float]]:
+        """The start and end of each token."""
+        layers, size = self._alignment_layers, self.network.head_size
+        queries = np.split(np.stack(reading.queries), len(layers), 1)
+        by_layer = dict(zip(layers, zip(queries, reading.keys, strict=True), strict=True))
         heads = (
             (each[:, head * size :][:, :size] for each in by_layer[layer])
             for layer, head in self._alignment_heads

@@ -6,7 +6,7 @@ language into a few frames.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -14,9 +14,10 @@ import numpy as np
 
 from speechenc.arrays import Floats, Indices
 from speechenc.engines import ops
+from speechenc.engines.batching.jobs import Work
 from speechenc.models.decoding.ctc import log_softmax
 from speechenc.models.decoding.search import NotFiniteError
-from speechenc.models.decoding.streams import Streams
+from speechenc.models.decoding.streams import ClipStreams
 from speechenc.models.decoding.transcriber import SURE, ChunkTranscript, Clip, Voice
 from speechenc.models.layers.text_decoder import TextDecoder
 from speechenc.models.whisper.network import STEP, DecoderConfig
@@ -76,23 +77,20 @@ def hearing(clip: Clip, logits: Floats, codes: list[str], forced: str | None) ->
     return Hearing(language, ChunkTranscript((), language=known, voice=whole, voices=voices))
 
 
-def listen(
-    streams: Streams,
-    network: TextDecoder,
-    config: DecoderConfig,
-    languages: Mapping[str, int],
-    clips: Sequence[Clip],
-    forced: str | None,
-) -> list[Hearing]:
-    """What is heard in each of the streams' sources. `languages` has the token of each code."""
-    views = [(source, frames) for source, clip in enumerate(clips) for frames in _views(clip)]
-    states = streams.glance(
-        config.start_token, views, partial(ops.layer_norm, norm=network.final_norm)
-    )
-    heads = network.embeddings.rows([*languages.values(), config.no_speech_token])
-    # Unlike a matrix product, this sums each row in the same order whatever the batch.
-    logits = np.einsum("vw,tw->vt", states, heads)
-    if not np.isfinite(logits).all():
-        raise NotFiniteError
-    own = np.split(logits, np.cumsum([1 + len(clip.phrases) for clip in clips])[:-1])
-    return [hearing(*each, list(languages), forced) for each in zip(clips, own, strict=True)]
+class Listener:
+    def __init__(
+        self, network: TextDecoder, config: DecoderConfig, languages: Mapping[str, int]
+    ) -> None:
+        """`languages` has the token of each code."""
+        self._start, self._codes = config.start_token, list(languages)
+        self._norm = partial(ops.layer_norm, norm=network.final_norm)
+        self._heads = network.embeddings.rows([*languages.values(), config.no_speech_token])
+
+    def listen(self, streams: ClipStreams, clip: Clip, forced: str | None) -> Work[Hearing]:
+        """What is heard in the clip that the streams attend to."""
+        states = yield streams.glance(self._start, _views(clip), self._norm)
+        # Unlike a matrix product, this sums each row in the same order whatever the batch.
+        logits = np.einsum("vw,tw->vt", states, self._heads)
+        if not np.isfinite(logits).all():
+            raise NotFiniteError
+        return hearing(clip, logits, self._codes, forced)
