@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition
 
-from speechenc.audio.blocks import BLOCK_SECONDS, Block, Blocks, name_of
+from speechenc.audio.blocks import BLOCK_SECONDS, Block, Blocks, check_scale, name_of
 from speechenc.audio.file_pipe import FilePipe
 from speechenc.audio.headers import HEAD_BYTES, Mp3Joins, id3_size, mp3_frames, stated_size
 from speechenc.audio.open_files import OpenFile
@@ -27,6 +27,8 @@ _SLACK = 0.15
 """Seconds by which timestamps and stated lengths may be off, with nothing amiss."""
 _MP3_SLACK = 0.001
 """The same for MP3, whose timestamps count frames, so that any gap is a frame that was lost."""
+_SPIKES = 0.01
+"""The share of a float recording that may be far past full scale, as when a microphone is hit."""
 _STREAMS = ("aac", "loas", "ac3", "eac3", "dts", "amr", "mpeg", "mpegts")
 """Formats for which FFmpeg guesses the length, and some or all of the timestamps."""
 _ONE_LENGTH = ("matroska,webm", "asf", "avi", "flv", "nut")
@@ -162,6 +164,8 @@ class _Decoder:
         for block in on_timeline(frames, origin, slack, has_sought, is_dry):
             if block.rate not in RATES:
                 raise self._error(f"its sample rate, {block.rate} Hz, cannot be right")
+            if track.codec_context.name.startswith("pcm_f"):
+                check_scale(self._name, block.samples, _SPIKES)
             end = block.end
             yield replace(block, recording_end=stated_end, layout=self._layout(block, track))
         if end is not None:
