@@ -1,6 +1,5 @@
 """The command that serves models to other programs."""
 
-import logging
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -95,9 +94,6 @@ def serve(
     load = LoadOptions(device=device, threads=parse_threads(threads))
     configure_process(cpu_mask, wait)
     show_notes(quiet)
-    requests = logging.getLogger("uvicorn.access")
-    requests.handlers = [logging.StreamHandler()]
-    requests.setLevel(logging.WARNING if quiet else logging.INFO)
     from speechenc.server import run
 
     run.serve(model or [DEFAULT_TRANSCRIBER], aligner, load, options)

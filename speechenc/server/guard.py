@@ -62,7 +62,7 @@ class Guard:
         try:
             limited = self._limited(receive) if scope["type"] == "http" else receive
             await self._app(scope, limited, send_in_time)
-        except TimeoutError:  # The client has stopped reading, and uvicorn drops it.
+        except TimeoutError:  # The client has stopped reading. Uvicorn closes its connection.
             pass
         finally:
             self._under_way.discard(ticket)

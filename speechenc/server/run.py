@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import signal
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,8 +18,6 @@ from speechenc.server.app import create_app
 from speechenc.server.live import LARGEST_MESSAGE
 from speechenc.server.served import ServedModel, model_ids
 from speechenc.server.settings import ServeOptions
-
-_ENDINGS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 _log = logging.getLogger("speechenc")
 
@@ -58,27 +55,47 @@ class Server(uvicorn.Server):
             ws_ping_timeout=None,  # A pong may be queued behind a backlog of audio.
         )
         super().__init__(config)
-        self._sessions = app.state.sessions
+        self._state = app.state
 
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """`serve` has its own handlers. Uvicorn's would end a clean exit by the signal."""
-        yield
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        ids = ", ".join(model.id for model in self._state.models)
+        _log.info("serving %s at %s/v1", ids, _url(*self.servers[0].sockets[0].getsockname()))
+        if _log.level == logging.INFO:  # Further notes would be advice on other commands' flags.
+            _log.setLevel(logging.WARNING)
 
-    def end(self, number: int, _: object) -> None:
+    def handle_exit(self, sig: int, frame: object) -> None:
         if self.should_exit:
-            os._exit(128 + number)  # Temporary files have no names, so nothing is left behind.
+            os._exit(128 + sig)  # Temporary files have no names, so nothing is left behind.
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Uvicorn would cut WebSockets off, with their last words unsent."""
+        """Uvicorn would cut live sessions off, and wait for ever for a client to read on."""
         for server in self.servers:
             server.close()
-        while self._sessions:
-            for session in self._sessions:
+        while sessions := self._state.sessions:
+            for session in sessions:
                 session.end_audio()
             await asyncio.sleep(0.05)
-        await super().shutdown(sockets)
+        closing = asyncio.create_task(super().shutdown(sockets))
+        while self.server_state.tasks:
+            await asyncio.sleep(0.05)
+        await asyncio.wait([closing], timeout=self._state.options.idle_timeout)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await closing
+
+
+@contextmanager
+def _access_log() -> Iterator[None]:
+    requests = logging.getLogger("uvicorn.access")
+    requests.addHandler(handler := logging.StreamHandler())
+    requests.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        requests.removeHandler(handler)
+        requests.setLevel(logging.NOTSET)
 
 
 def serve(
@@ -91,12 +108,8 @@ def serve(
             ServedModel(id, stack.enter_context(Model(name, load)), aligner)
             for id, name in zip(ids, names, strict=True)
         ]
-        server = Server(create_app(models, options))
-        for number in _ENDINGS:
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, server.end))
+        if _log.isEnabledFor(logging.INFO):
+            stack.enter_context(_access_log())
         gc.freeze()
         gc.set_threshold(10_000)  # A short command hardly collects, but a request leaves cycles.
-        _log.info("serving %s at %s/v1", ", ".join(ids), _url(*listener.getsockname()))
-        _log.setLevel(max(_log.level, logging.WARNING))  # Notes are advice on a command's flags.
-        server.run([listener])
+        Server(create_app(models, options)).run([listener])
