@@ -16,10 +16,17 @@ from speechenc.engines.devices import (
     find_device,
 )
 from speechenc.engines.engine import kernel_path
+from speechenc.engines.host import gpu_makers
 from speechenc.engines.native import ggml, install_command
 from speechenc.engines.threads.counts import default_threads
 
 _NOT_FOR_LOCAL_GPUS = {"cpu", "blas", "rpc"}
+_BACKENDS = {
+    "nvidia": ("NVIDIA", "cuda"),
+    "apple": ("Apple", "metal"),
+    "amd": ("AMD", "vulkan"),
+    "intel": ("Intel", "vulkan"),
+}
 
 
 @dataclass(frozen=True)
@@ -77,12 +84,15 @@ def describe_machine(remote: tuple[str, ...] = ()) -> Machine:
 
 
 def gpu_advice(machine: Machine) -> str | None:
-    """Why no GPU is in use, if none is."""
+    """Why a GPU is not in use, if there seems to be one."""
     if any(device.kind.endswith("gpu") for device in machine.devices):
         return None
-    if built := sorted(machine.build.keys() - _NOT_FOR_LOCAL_GPUS):
+    built = sorted(machine.build.keys() - _NOT_FOR_LOCAL_GPUS)
+    for maker in gpu_makers()[:1]:
+        name, backend = _BACKENDS[maker]
+        if not {backend, "vulkan"} & set(built):
+            command = install_command(BUILD_FLAGS[backend])
+            return f"This machine has an {name} GPU, but this ggml lacks {backend}:\n{command}"
+    if built:
         return f"This ggml has {' and '.join(built)}, but found no GPU. Is its driver installed?"
-    is_mac = platform.system() == "Darwin"
-    command = install_command(BUILD_FLAGS["metal" if is_mac else "cuda"])
-    others = "Metal" if is_mac else f"CUDA (or with {BUILD_FLAGS['vulkan']}, any other GPU)"
-    return f"This ggml has no GPU backend. For {others}:\n{command}"
+    return None

@@ -7,7 +7,6 @@ from typing import Any
 from typer.core import TyperArgument, TyperOption
 
 from speechenc.cli.quick import QuickCommand
-
 from speechenc.errors import UsageError
 
 Entry = tuple[str, str, str]

@@ -14,16 +14,17 @@ import numpy as np
 
 from speechenc import forks
 from speechenc.arrays import Floats
+from speechenc.engines import host
 from speechenc.engines.batching.batcher import Batcher
 from speechenc.engines.buffers import Buffers
-from speechenc.engines.devices import Device, backends, find_device, thread_setter
+from speechenc.engines.devices import Device, backends, build_features, find_device, thread_setter
 from speechenc.engines.graph import Graph, Lowering, kind_of, upload
 from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.meter import Meter, count_operations
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.scheduler import Scheduler
 from speechenc.engines.tensor import Input, Tensor
-from speechenc.engines.threads.contention import Contention
+from speechenc.engines.threads.contention import Contention, SpinningContention
 from speechenc.engines.threads.counts import by_backend
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.engines.threads.worker import Worker
@@ -60,8 +61,7 @@ class Engine:
         self.device = find_device(device)
         self.thread_counts = thread_counts(self.device.backend, threads)
         self.threads = self.thread_counts["cpu"]
-        # No kernel's result depends on the threads, and a count that was asked for is kept.
-        self._contention = Contention(self.threads) if self.device.is_cpu and not threads else None
+        self._contention = _contention(self.device, self.threads, was_asked_for=bool(threads))
         self.fallbacks: set[str] = set()
         """The kinds of operation that the CPU has run because the device could not."""
         self.meter: Meter | None = None
@@ -179,9 +179,14 @@ class Engine:
         return [list(each) for each in zip(*outputs, strict=True)]
 
     def _compute(self, program: _Program) -> int:
+        if not self._contention:
+            return self._metered(program)
+        with self._contention.team() as threads:
+            ggml.ggml_backend_cpu_set_n_threads(self._scheduler.backends[-1], threads)
+            return self._metered(program)
+
+    def _metered(self, program: _Program) -> int:
         meter, scheduler = self.meter, self._scheduler
-        if self._contention:
-            ggml.ggml_backend_cpu_set_n_threads(scheduler.backends[-1], self._contention.threads())
         if meter is None:
             return scheduler.compute(program.nodes)
         meter.operations += count_operations(program.tensors)
@@ -237,9 +242,18 @@ def _download(node: Node, tensor: Tensor) -> list[Floats]:
     return [values[start:stop] for start, stop in bounds]
 
 
-def thread_counts(backend: str, threads: Threads) -> dict[str, int]:
+def _contention(device: Device, threads: int, was_asked_for: bool) -> Contention | None:
+    """What may shrink the team. No kernel's result depends on its size."""
+    if not device.is_cpu or threads == 1:
+        return None
+    if "OPENMP" not in build_features("cpu"):  # Then too many threads would all but stop.
+        return SpinningContention(min(threads, host.logical_processors()))
+    return None if was_asked_for else Contention(threads)
+
+
+def thread_counts(backend: str, threads: Threads, teams: int = 1) -> dict[str, int]:
     """The thread counts of the CPU and, if it takes one, of that backend."""
-    counts = by_backend(threads, [name for name in backends() if thread_setter(name)])
+    counts = by_backend(threads, [name for name in backends() if thread_setter(name)], teams)
     return {name: counts[name] for name in ("cpu", backend) if name in counts}
 
 

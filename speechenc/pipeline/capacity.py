@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from speechenc.audio import SAMPLE_RATE
+from speechenc.engines.host import ROOT, group_limits
 from speechenc.engines.tensor import Attend, Input, Tensor, ancestry
 from speechenc.models.family import Encoder
 from speechenc.system import physical_memory, soft_limit
@@ -16,7 +17,6 @@ from speechenc.system import physical_memory, soft_limit
 _PROBE_SECONDS = 20
 _ALIVE_AT_ONCE = 3
 """Tensors as large as the largest: a step's source, its result, and a copy or a residual."""
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SPARE_FILES = 16
 """For the record, the cache's locks, and imports."""
 _ARENA_BYTES, _STACK_BYTES = 2**26, 2**23
@@ -40,13 +40,10 @@ def spare_threads() -> float:
     return (soft_limit("AS") - in_use) / 2 / each
 
 
-def memory_budget() -> float:
-    """Half of the bytes that the machine, the container and `ulimit -v` allow."""
-    limits = [physical_memory(), soft_limit("AS")]
-    for name in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(name).read_text()))
-    return min(limit for limit in limits if limit > 0) / 2
+def memory_budget(root: Path = ROOT) -> float:
+    """Half of the bytes that the machine, our control groups and `ulimit -v` allow."""
+    groups = group_limits("memory", "memory.limit_in_bytes", "memory.max", root)
+    return min([physical_memory(), soft_limit("AS"), *(size for (size,) in groups)]) / 2
 
 
 def longest_pass(encoder: Encoder, outputs: int, holds_scores: bool) -> float:

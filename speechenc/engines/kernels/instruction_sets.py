@@ -7,7 +7,7 @@ from functools import cache
 
 from llvmlite import binding
 
-from speechenc.engines.native import ggml
+from speechenc.engines.host import has_arm_feature
 from speechenc.errors import DeviceError
 
 BYTE_LIMIT = 90
@@ -175,9 +175,9 @@ def usable_instruction_sets() -> list[InstructionSet]:
     if machine in ("x86_64", "amd64"):
         candidates, present = _X86, dict(binding.get_host_cpu_features())
     elif machine in ("aarch64", "arm64"):
-        # LLVM reports too few of Arm's features, but ggml was compiled for this very CPU.
-        dotprod, i8mm = ggml.ggml_cpu_has_dotprod(), ggml.ggml_cpu_has_matmul_int8()
-        candidates, present = _ARM, {"neon": True, "dotprod": dotprod, "i8mm": i8mm}
+        # LLVM reports too few of Arm's features.
+        present = {name: has_arm_feature(name) for name in ("dotprod", "i8mm")}
+        candidates, present = _ARM, present | {"neon": True}
     else:
         return []
     return [each for each in candidates if all(map(present.get, each.features))]

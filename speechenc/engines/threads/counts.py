@@ -9,12 +9,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from speechenc.engines import host
 from speechenc.errors import UsageError
 from speechenc.options import Threads
 
 Wait = Literal["spin", "sleep"]
 
 MOST_THREADS = 512  # ggml's own limit.
+_LARGEST_TEAM = 16
+"""By default. A decoder's product has hardly more tasks, and all threads meet after each."""
 
 _POLICIES = {"spin": "active", "sleep": "passive"}
 _POLLING = {"active": 100, "passive": 0}
@@ -32,7 +35,7 @@ def parse_threads(settings: Sequence[str] | None) -> dict[str, int]:
     return counts
 
 
-def by_backend(threads: Threads, backends: list[str]) -> dict[str, int]:
+def by_backend(threads: Threads, backends: list[str], teams: int = 1) -> dict[str, int]:
     """A count for each of the backends that take one."""
     given = threads
     if not isinstance(given, Mapping):
@@ -42,7 +45,7 @@ def by_backend(threads: Threads, backends: list[str]) -> dict[str, int]:
             raise UsageError(f"threads can be set for {' or '.join(backends)}, not for {backend!r}")
         if not 1 <= count <= MOST_THREADS:
             raise UsageError(f"threads must be from 1 to {MOST_THREADS}, not {count}")
-    usual = given.get("all") or min(default_threads(), MOST_THREADS)
+    usual = given.get("all") or default_threads(teams)
     return {backend: int(given.get(backend, usual)) for backend in backends}
 
 
@@ -67,8 +70,7 @@ def _cpus_in(mask: str) -> set[int]:
         return {number for number in range(bits.bit_length()) if bits >> number & 1}
     if not re.fullmatch(f"{_RANGE}(,{_RANGE})*", mask, re.ASCII):
         raise UsageError(f"--cpu-mask takes a list such as 0-3,8 or a mask such as 0xF: {mask!r}")
-    ranges = [part.split("-") for part in mask.split(",")]
-    return {number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)}
+    return host.cpus_in(mask)
 
 
 def wait_policy() -> str:
@@ -80,41 +82,15 @@ def polling() -> int:
     return _POLLING.get(wait_policy(), 1)
 
 
-def default_threads(root: Path = Path("/")) -> int:
-    """The physical cores that we may run on, within any container's quota.
+def usable_cores(root: Path = host.ROOT) -> int:
+    """The performance cores that we may run on, within any container's quota.
 
     One thread too many is far worse than one too few, since every barrier waits for it.
     """
-    return max(1, min([_physical_cores(root), *_quotas(root)]))
+    quotas = host.group_limits("cpu", "cpu.cfs_quota_us cpu.cfs_period_us", "cpu.max", root)
+    return max(1, min([host.performance_cores(root), *(time // period for time, period in quotas)]))
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
-
-def _physical_cores(root: Path) -> int:
-    if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    folder = root / "sys/devices/system/cpu"
-    cpus = os.sched_getaffinity(0)
-    return len({_read(folder / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
-
-
-def _quotas(root: Path) -> list[int]:
-    """Whole cores allowed by our control group and each one above it, in version 1 or 2."""
-    quotas = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            match " ".join(_read(folder / file) for file in files).split():
-                case [quota, period] if quota.isdigit():
-                    quotas.append(int(quota) // int(period))
-    return quotas
+def default_threads(teams: int = 1) -> int:
+    """For that many models that work side by side."""
+    return min(usable_cores(), teams * _LARGEST_TEAM, MOST_THREADS)
