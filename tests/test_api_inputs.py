@@ -174,6 +174,7 @@ def test_floats_may_pass_full_scale(heard):
         ([VOICE, VOICE[:9000], VOICE], "list cannot be taken as samples"),
         (["a.wav", "b.wav"], "_many"),
         (Tensor(VOICE, "sparse"), "Tensor cannot be taken as samples.*sparse$"),
+        ({"array": np.stack([VOICE] * 2), "sampling_rate": np.full(2, 16000)}, "_many"),
         ([], "no samples"),
         ([np.nan] * 8000, "NaN"),
         (None, "NoneType is not audio"),

@@ -40,10 +40,10 @@ def test_each_result_is_that_of_its_own_call(model):
         assert_equal(found.log_probabilities, model.ctc(audio).log_probabilities)
 
 
-def test_a_decoder_gives_each_clip_its_own_text(checkpoint, believed):
-    with speechenc.load(checkpoint("parakeet")) as model:
+def test_a_decoder_gives_each_clip_its_own_text(checkpoint):
+    with speechenc.load(checkpoint("qwen3-asr")) as model:
         speech = soundfile.read(SAMPLE)[0]
-        clips = [speech[4000 * n : 4000 * n + 30000 - 2000 * n] for n in range(5)]
+        clips = [speech[2000:22000], speech[4000:44000], speech[6000:18000]]
         expected = [model.transcribe(clip, **RATE) for clip in clips]
         assert len({each.text for each in expected}) > 1
         assert list(model.transcribe_many(clips, **RATE)) == expected

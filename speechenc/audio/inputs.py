@@ -118,6 +118,8 @@ def _unwrapped(source: Any) -> tuple[Any, Any]:
     """What a row, a pair or a decoder holds, and its sample rate or `None`."""
     if isinstance(source, Mapping):
         return _in_row(source)
+    if hasattr(source, "iloc") and any(key in source.index for key in _AUDIO_KEYS):  # In pandas.
+        return _in_row(source.to_dict())
     if hasattr(source, "get_all_samples"):
         try:
             source = source.get_all_samples()
@@ -146,4 +148,8 @@ def _in_row(row: Mapping[str, Any]) -> tuple[Any, Any]:
         content = Path(content)  # A row's `-` is not standard input.
     rates = (rate, *map(row.get, _RATE_KEYS))
     rate = next((each for each in rates if each is not None), None)
-    return content, rate.item() if getattr(rate, "shape", None) == () and rate else rate
+    if hasattr(rate, "__len__") and getattr(rate, "shape", None) != ():
+        raise AudioError(
+            "the row has several sample rates; give a batch's rows to a `_many` method"
+        )
+    return content, rate.item() if hasattr(rate, "item") else rate

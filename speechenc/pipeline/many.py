@@ -1,8 +1,8 @@
 """The results of a caller's many inputs: lazily, in their order, and from shared passes."""
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -43,12 +43,11 @@ def _taken(source: AudioLike, task: Options) -> tuple[Audio, Options] | AudioErr
 
 
 def _iterator(inputs: Iterable[AudioLike], method: str) -> Iterator[AudioLike]:
-    is_one = isinstance(inputs, str | os.PathLike | bytes | bytearray | memoryview | Mapping)
-    if not (is_one or hasattr(inputs, "read")):
-        try:
+    """The inputs, unless they are what would give letters, lines or the names of columns."""
+    is_one = isinstance(inputs, str | bytes | bytearray | memoryview | Mapping)
+    if not (is_one or hasattr(inputs, "read") or hasattr(inputs, "iterrows")):
+        with suppress(TypeError):
             return iter(inputs)
-        except TypeError:
-            pass
     raise UsageError(f"{method} takes a list or an iterator of inputs, not {type(inputs).__name__}")
 
 
