@@ -5,25 +5,29 @@ Nothing is computed, and no weight takes up memory. The rules are from ggml 0.15
 
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from speechenc.bench.workload import decode_fixed
+from speechenc.engines import ops, stock
 from speechenc.engines.buffers import Buffers
 from speechenc.engines.devices import find_device
 from speechenc.engines.graph import Graph, kind_of
 from speechenc.engines.native import ggml
 from speechenc.engines.scheduler import computing_nodes
 from speechenc.engines.stock import StockLowering, resident
+from speechenc.engines.stock.abilities import Abilities
 from speechenc.engines.storage import F16, F32, Stored, storage_type
 from speechenc.engines.tensor import Input, Tensor
 from speechenc.models.layers.joint import Transducer
 from speechenc.models.parameters import Parameters
 from speechenc.models.registry import CATALOGUE
+from tests.test_operations import check, clips_of, noise
 
 ON_ALL_THREE = {
-    *("add", "sub", "mul", "scale", "repeat", "concat", "cont", "cpy", "pad", "sum_rows"),
+    *("add", "sub", "mul", "scale", "repeat", "concat", "cont", "cpy", "pad"),
     *("gelu_erf", "relu", "sigmoid", "silu", "step", "tanh", "norm", "rms_norm", "soft_max"),
     *("mul_mat", "get_rows", "set_rows", "rope", "flash_attn_ext"),
 }
@@ -31,7 +35,7 @@ ON_ALL_THREE = {
 CUDA_GRID = 65535
 
 
-def faults(node):
+def faults(node, backend="metal"):
     kind, result = kind_of(node), node[0]
     sources = [source[0] for source in result.src if source]
     types = [source.type for source in sources]
@@ -46,10 +50,17 @@ def faults(node):
                 "mask": not mask
                 or (mask[0].ne[2], types[3], is_contiguous[3]) == (1, F16.code, True),
             }
+        case "conv_2d_dw":
+            rules = {"is not on Metal": backend != "metal", "types": types == [F32.code] * 2}
         case "mul_mat":
             rules["types"] = types[1] == F32.code
             rules["Vulkan broadcasts only over heads"] = sources[0].ne[3] == sources[1].ne[3]
-            rules["sums in 16 bits"] = result.op_params[0] == ggml.GGML_PREC_F32
+            is_cublas = backend == "cuda" and result.ne[1] > 16 and result.ne[2:] == [1, 1]
+            rules["sums in 16 bits"] = is_cublas or result.op_params[0] == ggml.GGML_PREC_F32
+            rules["misses the tensor cores"] = not (is_cublas and result.op_params[0])
+        case "add":
+            rules["types"] = types == [F32.code] * 2
+            rules["strided rows"] = all(source.nb[0] == 4 for source in sources)
         case "get_rows":
             rules["K-quant"] = not ggml.ggml_type_name(types[0]).lower().endswith(b"_k")
         case "set_rows":
@@ -73,8 +84,8 @@ def faults(node):
 class Weightless(Buffers):
     """A GPU's buffers, all of which are one and the same few bytes."""
 
-    def __init__(self):
-        super().__init__(replace(find_device("cpu"), name="imagined", kind="gpu"))
+    def __init__(self, backend):
+        super().__init__(replace(find_device("cpu"), backend=backend, kind="gpu"))
         self._only = self._new(64)
 
     def place(self, node):
@@ -89,8 +100,9 @@ class Weightless(Buffers):
 class Walker:
     """Stands in for an engine, and notes what is wrong with each graph instead of running it."""
 
-    def __init__(self, kind):
-        self.lowering, self.kinds, self.faults = StockLowering(Weightless()), set(), set()
+    def __init__(self, kind, backend):
+        self.lowering, self.kinds, self.faults = StockLowering(Weightless(backend)), set(), set()
+        self._backend = backend
         self.lowering._is_exact = kind == "f32"
 
     def exclusively(self, job):
@@ -110,7 +122,7 @@ class Walker:
             outputs = self.lowering.lower(graph, tensors)
             for node in computing_nodes(graph.expand(outputs, 2 * graph.capacity)):
                 self.kinds.add(kind_of(node))
-                self.faults.update(faults(node))
+                self.faults.update(faults(node, self._backend))
         return [
             [np.zeros((x.segments[n], x.width), np.float32) for x in tensors if x.has_values]
             for n in range(len(clips))
@@ -125,9 +137,9 @@ def distinct_sizes():
     return list(shapes.values())
 
 
-@pytest.mark.parametrize("kind", ["f32", "q4_k"])
+@pytest.mark.parametrize(("kind", "backend"), [("f32", "metal"), ("q4_k", "cuda")])
 @pytest.mark.parametrize("name", distinct_sizes())
-def test_no_graph_holds_what_a_gpu_refuses(name, kind, monkeypatch):
+def test_no_graph_holds_what_a_gpu_refuses(name, kind, backend, monkeypatch):
     def only_shape(matrix):
         shape = (matrix.outputs, matrix.taps * matrix.inputs)
         stored_as = storage_type(kind) if storage_type(kind).holds(shape) else F16
@@ -135,7 +147,7 @@ def test_no_graph_holds_what_a_gpu_refuses(name, kind, monkeypatch):
 
     monkeypatch.setattr(resident, "_flattened", only_shape)
     monkeypatch.setattr(resident, "upload", lambda *_: None)
-    (family, published), walker = CATALOGUE[name], Walker(kind)
+    (family, published), walker = CATALOGUE[name], Walker(kind, backend)
     encoder = family.encoder(published.config, Parameters(family.dialects[0].encoder, None))
     clips = [encoder.features(np.zeros(seconds * 16000, np.float32)) for seconds in (30, 3)]
 
@@ -156,6 +168,21 @@ def test_no_graph_holds_what_a_gpu_refuses(name, kind, monkeypatch):
             assert ("flash_attn_ext" in walker.kinds) == (kind != "f32")
     assert "mul_mat" in walker.kinds
     assert not walker.faults
+
+
+@pytest.mark.parametrize("has_depthwise", [False, True])
+@pytest.mark.parametrize("taps", [1, 2, 9, 31])
+@pytest.mark.parametrize("lengths", [(1,), (40,), (1, 1, 1), (33, 2, 7)])
+def test_both_forms_of_depthwise_convolution(monkeypatch, has_depthwise, taps, lengths):
+    monkeypatch.setattr(stock, "abilities_of", lambda _: Abilities(False, has_depthwise))
+    weights, padding = noise(taps, 6), (taps // 2, (taps - 1) // 2)
+
+    def reference(x):
+        padded = np.pad(x, (padding, (0, 0)))
+        return sum(padded[tap : tap + len(x)] * weights[tap] for tap in range(taps))
+
+    forward = partial(ops.convolve_depthwise, weights=weights, padding=padding)
+    check("stock", forward, reference, clips_of(6, lengths))
 
 
 def test_the_rules_catch_what_is_known_to_fail():
