@@ -116,6 +116,12 @@ class Walker:
         for cache in caches:
             self.lowering.release(cache)
 
+    def allocate(self, cache, former=None):
+        self.lowering.allocate(cache)
+
+    def release(self, cache):
+        self.lowering.release(cache)
+
     def run(self, name, forward, clips, indices=()):
         tensors = forward(Tensor(Input(), (), tuple(map(len, clips)), clips[0].shape[1]))
         with closing(Graph()) as graph:
