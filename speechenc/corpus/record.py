@@ -76,11 +76,16 @@ class Record(ExitStack):
         weights: str,
         aligner: str | None,
         settings: dict[str, str],
+        former: dict[str, str] | None = None,
     ) -> None:
-        """If the runs write the file `sole`, there may be only one at a time."""
+        """If the runs write the file `sole`, there may be only one at a time.
+
+        Runs of 0.1.0 are alike too if they have the `former` settings.
+        """
         super().__init__()
         self._is_sole, self._run = bool(sole), os.urandom(8).hex()
         self.recipe, self._aligner = digest(weights, settings), aligner
+        self._former, self.has_former = former and digest(weights, former), False
         self._header: dict[str, Any] | None = {
             "format_version": FORMAT_VERSION,
             "speechenc": __version__,
@@ -167,7 +172,9 @@ class Record(ExitStack):
     def _take(self, line: dict[str, Any]) -> None:
         if line["kind"] == "run":
             check_format_version(self._path, line["format_version"], FORMAT_VERSION, OutputError)
-            if line["recipe"] == self.recipe:
+            is_former = line["recipe"] == self._former and line["speechenc"] == "0.1.0"
+            self.has_former |= is_former
+            if line["recipe"] == self.recipe or is_former:
                 self._compare(line["run"], line.get("aligner_digest"))
         elif line["kind"] == "corpus":
             self.corpora.append(line)
