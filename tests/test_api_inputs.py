@@ -187,6 +187,17 @@ def test_what_would_be_misread_is_refused_by_name(model, audio, words):
         model.encode(audio, sample_rate=16000)
 
 
+def test_a_file_of_floats_may_have_spikes_but_not_the_scale_of_integers(heard):
+    def as_file(samples):
+        soundfile.write(file := io.BytesIO(), samples, 16000, "FLOAT", format="WAV")
+        return file
+
+    knocked = np.concatenate([VOICE, np.full(50, 100, np.float32)])
+    assert_equal(heard(as_file(knocked)), knocked)
+    with pytest.raises(AudioError, match="16-bit scale"):
+        heard(as_file(VOICE * 32768))
+
+
 def test_pcm_in_bytes_needs_its_encoding(heard):
     assert_equal(heard(PCM.tobytes(), sample_rate=16000, raw="s16le"), VOICE)
     with pytest.raises(UsageError, match="raw='s16le'"):

@@ -17,8 +17,8 @@ import soundfile
 import speechenc
 from reference.checkpoints import voice_like
 from speechenc import AudioError, CancelledError, OutputError, UsageError
+from speechenc.engines.batching.queue import MOST_IN_A_PASS
 from speechenc.options import TASKS
-from speechenc.pipeline.batching import MOST_IN_A_PASS
 from tests.helpers import SAMPLE, write_clip
 
 CLIPS = [voice_like(size, seed) for seed, size in enumerate([30000, 4000, 9000, 5000, 16000, 4500])]

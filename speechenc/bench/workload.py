@@ -10,9 +10,10 @@ import numpy as np
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
+from speechenc.engines.batching.jobs import answers
 from speechenc.engines.engine import Engine
 from speechenc.models.decoding import transducer
-from speechenc.models.decoding.streams import Streams, TokenNetwork
+from speechenc.models.decoding.streams import ClipStreams, SharedDecoder, TokenNetwork
 from speechenc.models.layers.joint import Transducer
 from speechenc.models.layers.language_model import LanguageModel
 
@@ -41,19 +42,22 @@ def _fixed_tokens(streams: int, vocabulary: int) -> Iterator[list[int]]:
 
 
 def _attention_steps(
-    engine: Engine, network: TokenNetwork, clips: Sequence[Floats], most: int
+    engine: Engine, network: TokenNetwork, clips: Sequence[Floats]
 ) -> Generator[Floats, None, None]:
     """The logits after a prompt, and then after each fixed token."""
-    opening, in_use = list(range(1, 1 + _OPENING)), range(len(clips))
-    if isinstance(network, LanguageModel):
-        prompts, sources = [network.around(opening, each, opening) for each in clips], []
-    else:
-        prompts, sources = [network.embed(opening)] * len(clips), list(clips)
-    length = max(map(len, prompts)) + most
-    with Streams.opened(engine, network, sources, len(clips), length) as streams:
-        yield (first := streams.begin(prompts, in_use))
+    opening = list(range(1, 1 + _OPENING))
+    with closing(SharedDecoder(engine, network)) as decoder:
+        streams = [ClipStreams(decoder) for _ in clips]
+        if isinstance(network, LanguageModel):
+            prompts = [network.around(opening, each, opening) for each in clips]
+            requests = [*map(ClipStreams.prefill, streams, prompts)]
+        else:
+            answers([*map(ClipStreams.attend_to, streams, clips)])
+            requests = [each.begin(opening) for each in streams]
+        yield (first := np.concatenate(answers(requests)))
         for tokens in _fixed_tokens(*first.shape):
-            yield streams.advance(in_use, tokens)
+            pairs = zip(streams, tokens, strict=True)
+            yield np.concatenate(answers([each.advance([0], [token]) for each, token in pairs]))
 
 
 def _joint_steps(
@@ -80,7 +84,7 @@ def decode_fixed(
         if isinstance(network, Transducer):
             steps = _joint_steps(engine, network, clips)
         else:
-            steps = _attention_steps(engine, network, clips, tokens)
+            steps = _attention_steps(engine, network, clips)
         with closing(steps):
             first = last = next(steps)
             begun = time.perf_counter()

@@ -7,8 +7,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, TypeVar
 
+from speechenc.engines.batching.batcher import Batcher
+from speechenc.engines.batching.queue import MOST_IN_A_PASS
 from speechenc.errors import thread_refused
-from speechenc.pipeline.batching import MOST_IN_A_PASS, Batcher
 from speechenc.pipeline.capacity import spare_files, spare_threads
 from speechenc.system import interruptibly
 

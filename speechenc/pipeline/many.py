@@ -11,9 +11,9 @@ import numpy as np
 from speechenc.audio.blocks import Audio
 from speechenc.audio.inputs import AudioLike, audio_of
 from speechenc.audio.open_files import OpenFile
+from speechenc.engines.batching.batcher import Batcher
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import Task
-from speechenc.pipeline.batching import Batcher
 from speechenc.pipeline.feeding import Feeder
 
 Options = TypeVar("Options", bound=Task)
