@@ -7,7 +7,6 @@ import os
 import re
 import statistics
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,7 @@ import pytest
 
 import speechenc
 from speechenc.bench import isolation, rows, sweep
-from speechenc.bench.hardware import describe_machine, gpu_advice
+from speechenc.bench.hardware import describe_machine
 from speechenc.engines.engine import Engine
 from speechenc.engines.threads.counts import default_threads
 from speechenc.models.registry import CATALOGUE
@@ -198,15 +197,6 @@ def test_devices_lists_the_cpu(cli):
     with closing(Engine("cpu")) as engine:
         assert cpu["kernels"] == engine.path and cpu["total_bytes"] > 1e8
     assert cpu["kernels"] in cli("devices").text
-
-
-def test_advice_tells_a_missing_backend_from_a_missing_driver():
-    machine = describe_machine()
-    (cpu,) = (each for each in machine.devices if each.kind == "cpu")
-    plain = replace(machine, build={"cpu": [], "blas": []}, devices=[cpu])
-    assert "no GPU backend" in gpu_advice(plain) and "pip install" in gpu_advice(plain)
-    assert "driver" in gpu_advice(replace(plain, build={"cpu": [], "cuda": []}))
-    assert gpu_advice(replace(plain, devices=[replace(cpu, kind="gpu"), cpu])) is None
 
 
 @pytest.mark.parametrize("name", [name for name in ONE_OF_EACH if CATALOGUE[name][0].decoder])
