@@ -74,7 +74,8 @@ def _part(segment: Segment, start: int, stop: int) -> Segment:
     if not (words := segment.words):
         return segment
     groups = [each for each in (words[:start], words[start:stop], words[stop:]) if each]
-    return [*parts_of(segment.text, groups, segment.language)][bool(start)]
+    part = [*parts_of(segment.text, groups, segment.language)][bool(start)]
+    return replace(segment, start=part.start, end=part.end, text=part.text, words=part.words)
 
 
 def _turns(phrases: Iterator[_Phrase]) -> Iterator[tuple[int, Segment]]:
