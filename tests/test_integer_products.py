@@ -2,6 +2,7 @@
 overflowing. Arm's kernels run under qemu where that and a linker for Arm are installed."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -44,9 +45,10 @@ def launch(isa, kernel, **arguments):
         emulated_arm.run(isa, kernel, arguments)
 
 
-def multiply(isa, layout, rows, weights, height=6):
+def multiply(isa, layout, rows, weights, height=6, cuts=()):
     """The input blocks, the panels and the product, for `ROWS` rows of each side."""
-    width, ranges = rows.shape[1], np.array([[0, ROWS, 0]], np.int32)
+    width = rows.shape[1]
+    ranges = np.array([(*ends, 0) for ends in pairwise([0, *cuts, ROWS])], np.int32)
     blocks, out = layout.blocks(width), np.empty((ROWS, ROWS), np.float32)
     inputs = np.zeros((ROWS, blocks * layout.input_block_bytes), np.uint8)
     panels = np.zeros((ROWS // layout.panel, blocks * layout.weight_block_bytes), np.uint8)
@@ -55,12 +57,13 @@ def multiply(isa, layout, rows, weights, height=6):
         panels = q4_panels(Matrix((Stored.of(weights, storage_type("q4_1")),)), layout)
     else:
         launch(isa, pack_weights, out=panels, rows=weights, outputs=ROWS, width=width, **sizes)
-    launch(isa, rowwise.copy, out=inputs, epilogue=Epilogue(ranges, 1, width, (), layout), x=rows)
+    epilogue = Epilogue(ranges, len(ranges), width, (), layout)
+    launch(isa, rowwise.copy, out=inputs, epilogue=epilogue, x=rows)
     launch(
         isa,
         product.multiply,
         out=out,
-        epilogue=Epilogue(ranges, 1, ROWS, (), Target.FLOATS),
+        epilogue=epilogue._replace(width=ROWS, target=Target.FLOATS),
         inputs=inputs,
         table=None,
         zeros=None,
@@ -68,6 +71,7 @@ def multiply(isa, layout, rows, weights, height=6):
         groups=1,
         blocks=blocks,
         tiling=product.Tiling(height, layout.panel, layout.panel),
+        span=layout.panel,
         **sizes,
     )
     return inputs, panels, out
@@ -124,6 +128,13 @@ def test_sums_of_bytes_are_exact(isa, width, rotates):
             half = np.arange(width) % 4 < 2
             assert (x[:, half] @ w[:, half].T).max() > 31_000
             assert (x[:, :2] @ (w[:, :2] + layout.arithmetic.weight_offset).T).max() > 32_000
+
+
+def test_a_last_tile_of_any_height_gives_the_same_bits(isa):
+    rows, weights = np.random.default_rng(0).standard_normal((2, ROWS, 128), np.float32)
+    layout, cuts = layout_for(isa, Precision.ROTATED_8, 128), np.arange(1, 13).cumsum()
+    whole, parts = (multiply(isa, layout, rows, weights, cuts=each)[-1] for each in ((), cuts))
+    np.testing.assert_array_equal(parts, whole)
 
 
 def test_sums_of_four_bit_weights_are_exact(isa):

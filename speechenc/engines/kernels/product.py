@@ -7,7 +7,7 @@ from typing import NamedTuple
 from speechenc.engines.kernels.code import CACHE_LINE, Code, Lanes, Pointer
 from speechenc.engines.kernels.epilogue import Epilogue, RowRange
 from speechenc.engines.kernels.layout import Layout, divide_up, round_up
-from speechenc.engines.kernels.tile import TILE_ROWS, multiply_block
+from speechenc.engines.kernels.tile import TILE_ROWS, heights, multiply_block
 from speechenc.engines.kernels.values import F32, Value
 
 MOST_ROWS = 96
@@ -22,8 +22,8 @@ class Tiling:
     """The rows of a tile."""
     unit: int
     """The fewest columns that are whole panels, and whole blocks of the result."""
-    span: int
-    """The columns of a task: whole units."""
+    widest: int
+    """The most columns of a task: whole units."""
 
 
 class _Chunk(NamedTuple):
@@ -62,9 +62,11 @@ class _Task:
         return column + self.layout.panel > self.count - 1
 
     def clear(self) -> None:
-        code, tiling = self.code, self.tiling
-        for index in code.range(0, self.tiles * tiling.height * tiling.span, code.lanes):
-            (self.sums + index).store(code.filled(0.0))
+        code, zeros = self.code, self.code.filled(0.0).shuffle([0] * self.layout.panel)
+        for column in code.range(0, self.count, self.layout.panel):
+            for tile in code.range(0, self.tiles):
+                for row in range(self.tiling.height):
+                    (self.sums.row(tile * self.tiling.height + row) + column).store(zeros)
 
     def multiply(self, chunk: _Chunk, column: Value, is_last: Value) -> None:
         """Add a chunk's products to `sums`. The last chunk writes each tile while it is cached."""
@@ -88,13 +90,15 @@ class _Task:
         sources = [self.input_row(number, chunk.tap) for number in numbers]
         share = divide_up(code.value(size), self.tiles)
         least = round_up(divide_up(size, MOST_ROWS // TILE_ROWS), CACHE_LINE)
-        for block in code.range(0, chunk.length):
-            ahead = chunk.following + (tile * chunk.length + block) * share
-            ahead.prefetch(least)
-            with code.when(share > least):
-                (ahead + least).prefetch(share - least)
-            parts = [row + (chunk.first + block) * layout.input_block_bytes for row in sources]
-            multiply_block(code, layout, parts, chunk.weights + block * size, sums)
+        for height in heights(code, numbers[-1] + 1 - numbers[0], len(numbers)):
+            for block in code.range(0, chunk.length):
+                ahead = chunk.following + (tile * chunk.length + block) * share
+                ahead.prefetch(least)
+                with code.when(share > least):
+                    (ahead + least).prefetch(share - least)
+                start = (chunk.first + block) * layout.input_block_bytes
+                parts = [row + start for row in sources[:height]]
+                multiply_block(code, layout, parts, chunk.weights + block * size, sums)
 
     def _write(self, numbers: list[Value], column: Value) -> None:
         """Store those rows of the unit that the panel at `column` belongs to, if it ends there."""
@@ -124,37 +128,38 @@ def multiply(
     blocks: Value,
     layout: Layout,
     tiling: Tiling,
+    span: Value,
 ) -> None:
     """Multiply `inputs` by `weights`, which has a row for each panel, group after group.
 
     A group reads `blocks` blocks from each of the `taps` input rows that `table` names. Tasks are
-    numbered as a `[row ranges, groups, spans]` grid, a span being some of a group's columns.
+    numbered as a `[row ranges, groups, spans]` grid. A `span` is whole units of columns.
     """
     block_bytes, group_width = layout.weight_block_bytes, epilogue.width // groups
     chunks_per_tap = divide_up(blocks, max(1, _CHUNK_BYTES // block_bytes))
     chunk_blocks = divide_up(blocks, chunks_per_tap)
-    spans, sums = divide_up(group_width, tiling.span), code.scratch(F32, tiling.span, MOST_ROWS)
+    spans, sums = divide_up(group_width, span), code.scratch(F32, tiling.widest, MOST_ROWS)
 
-    def group_and_span(number: Value) -> tuple[Value, Value]:
+    def group_and_place(number: Value) -> tuple[Value, Value]:
         return number // spans % groups, number % spans
 
-    def first_panel(group: Value, span: Value) -> Pointer:
+    def first_panel(group: Value, place: Value) -> Pointer:
         panels_per_group = divide_up(group_width, layout.panel)
-        return weights.row(group * panels_per_group + span * (tiling.span // layout.panel))
+        return weights.row(group * panels_per_group + place * (span // layout.panel))
 
     def input_row(row: Value, tap: Value) -> Pointer:
         return inputs.row(row) if table is None else inputs.row_or(table.row(row)[tap], zeros)
 
     for number in code.tasks(epilogue.range_count * groups * spans):
         rows = epilogue.row_range(number // (groups * spans))
-        group, span = group_and_span(number)
-        offset = span * tiling.span
-        start, count = group * group_width + offset, (group_width - offset).min(tiling.span)
+        group, place = group_and_place(number)
+        offset = place * span
+        start, count = group * group_width + offset, (group_width - offset).min(span)
         task = _Task(code, out, epilogue, layout, tiling, input_row, sums, rows, start, count)
         task.clear()
-        panels = first_panel(group, span)
+        panels = first_panel(group, place)
         # When threads keep in step, this is the task that ours takes next.
-        next_task = first_panel(*group_and_span(number + code.threads))
+        next_task = first_panel(*group_and_place(number + code.threads))
         for tap in code.range(0, taps):
             for block in code.range(0, blocks, chunk_blocks):
                 length = (blocks - block).min(chunk_blocks)

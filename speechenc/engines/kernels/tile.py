@@ -1,8 +1,8 @@
 """The one tiled product, on which linear layers, convolutions and attention all run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 
 from speechenc.engines.kernels.code import Code, Pointer, Variable
 from speechenc.engines.kernels.instruction_sets import Arithmetic
@@ -11,6 +11,13 @@ from speechenc.engines.kernels.values import F16, F32, I16, I32, TYPE_OF_SIZE, I
 
 TILE_ROWS = 6
 """The rows of a tile: enough independent sums to hide latency, and few enough for registers."""
+
+
+def heights(code: Code, rows: Value, most: int) -> Iterator[int]:
+    """A branch for each even height. The lowest tile that holds `rows` rows is the one to run."""
+    for below, height in pairwise([*range(0, most, 2), most]):
+        with code.when((rows > below) & (rows < height + 1)):
+            yield height
 
 
 def _multiply_add(arithmetic: Arithmetic, total: Value, weights: Value, inputs: Value) -> Value:

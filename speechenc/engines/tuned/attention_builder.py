@@ -19,7 +19,8 @@ from speechenc.engines.kernels.instruction_sets import Precision
 from speechenc.engines.kernels.layout import divide_up
 from speechenc.engines.kv_cache import CacheIndex, KVCache
 from speechenc.engines.tensor import Rotary, Segments, Tensor
-from speechenc.engines.tuned.launcher import FLOAT, Launcher, row_ranges
+from speechenc.engines.tuned.launcher import Launcher, row_ranges
+from speechenc.engines.tuned.plan import FLOAT
 from speechenc.engines.tuned.tracing import derive, length, traced
 
 

@@ -17,8 +17,9 @@ from speechenc.engines.kernels.layout import Layout, divide_up
 from speechenc.engines.native import Node
 from speechenc.engines.tensor import Segments, Tensor, ancestry
 from speechenc.engines.tuned.attention_builder import AttentionBuilder
-from speechenc.engines.tuned.launcher import FLOAT, Launcher, Pending
+from speechenc.engines.tuned.launcher import Launcher, Pending
 from speechenc.engines.tuned.panels import Panels
+from speechenc.engines.tuned.plan import FLOAT
 from speechenc.engines.tuned.tracing import length, traced
 from speechenc.engines.weights import Matrix
 

@@ -21,17 +21,17 @@ from speechenc.engines.kernels.layout import Layout, divide_up, round_up
 from speechenc.engines.kernels.tile import TILE_ROWS
 from speechenc.engines.native import Node
 from speechenc.engines.tensor import Activation, Segments, Tensor
-from speechenc.engines.tuned.plan import FLOAT as FLOAT
-from speechenc.engines.tuned.plan import Plan
+from speechenc.engines.tuned.plan import FLOAT, Plan
 from speechenc.engines.tuned.tracing import derive, length, traced
 
 _ALIASING_STRIDE = 1024  # Rows that are multiples of this apart compete for the same cache sets.
-_SPAN = 128  # Columns of one task of a product.
+_SPAN = 128  # The most columns of one task of a product.
 _TASKS_PER_THREAD = 12  # Enough that the threads finish together.
 _FEWEST_ROWS = 6 * TILE_ROWS  # Of a product's task, since each reads its weights anew.
-# Decoding has so few rows that the rest of a full tile would cost more than they do.
-_HEIGHTS = {1: 1, 2: 2, 3: 4, 4: 4, 7: 4, 8: 4}
-_COLUMN_ARGUMENTS: dict[Kernel, str] = {product.multiply: "tiling", rowwise.weighted_sum: "span"}
+_COLUMN_ARGUMENTS: dict[Kernel, tuple[str, ...]] = {
+    product.multiply: ("tiling", "span"),
+    rowwise.weighted_sum: ("span",),
+}
 
 
 @dataclass(slots=True)
@@ -98,13 +98,14 @@ class Launcher:
         elif stride % _ALIASING_STRIDE == 0 and not is_dense:
             stride += CACHE_LINE
         tasks = _tasks(self.isa, self._threads, pending.kernel, rows, width, block)
-        tiles = {name: tasks[0]} if (name := _COLUMN_ARGUMENTS.get(pending.kernel)) else {}
+        names = _COLUMN_ARGUMENTS.get(pending.kernel, ())
+        tiles = {name: tasks[number] for number, name in enumerate(names, 1)}
         if target is Target.MOMENTS:
             # Sums depend on where they are cut, so the cuts must not depend on the batch.
             ranges = row_ranges(segments, product.MOST_ROWS)
             rows = 2 * length(ranges)
         else:
-            ranges = row_ranges((rows,) if pending.segments is None else pending.segments, tasks[1])
+            ranges = row_ranges((rows,) if pending.segments is None else pending.segments, tasks[0])
         epilogue = Epilogue._make((ranges, length(ranges), width, pending.post_ops, target))
         return self.launch(
             pending.kernel, rows, stride, element, epilogue=epilogue, **pending.arguments, **tiles
@@ -118,22 +119,19 @@ _tiling = cache(product.Tiling)  # Equal ones are then one object, which is quic
 @lru_cache(maxsize=256)
 def _tasks(
     isa: InstructionSet, threads: int, kernel: Kernel, rows: int, width: int, block: int
-) -> tuple[object, int]:
-    """What tells a kernel the columns of a task, and the rows of a task."""
-    unit = math.lcm(isa.panel, block)
-    span, fewest = max(1, _SPAN // unit) * unit, TILE_ROWS
-    columns: object = None
-    if kernel is product.multiply:
-        height, fewest = _HEIGHTS.get(rows, TILE_ROWS), _FEWEST_ROWS
-        span = span if height == TILE_ROWS else unit
-        columns = _tiling(height, unit, span)
-    elif kernel is rowwise.weighted_sum:
-        columns = range(span)
-    else:
-        span = width
-    wanted = divide_up(threads * _TASKS_PER_THREAD, divide_up(width, span))
-    count = max(divide_up(rows, product.MOST_ROWS), min(wanted, rows // fewest))
-    return columns, round_up(divide_up(rows, count), TILE_ROWS)
+) -> tuple[Any, ...]:
+    """The rows of a task, and then the kernel's `_COLUMN_ARGUMENTS`."""
+    unit, wanted = math.lcm(isa.panel, block), threads * _TASKS_PER_THREAD
+    widest = max(1, _SPAN // unit) * unit if kernel in _COLUMN_ARGUMENTS else width
+    fewest = _FEWEST_ROWS if kernel is product.multiply else TILE_ROWS
+    count = min(divide_up(wanted, divide_up(width, widest)), rows // fewest)
+    count = max(count, divide_up(rows, product.MOST_ROWS))
+    most = round_up(divide_up(rows, count), TILE_ROWS)
+    if kernel is not product.multiply:
+        return most, range(widest)
+    # Where the rows make too few tasks, narrower ones make up for it.
+    span = min(round_up(divide_up(width * count, wanted), unit), widest)
+    return most, _tiling(1 if rows == 1 else TILE_ROWS, unit, widest), span
 
 
 @traced
