@@ -11,9 +11,9 @@ from speechenc.audio.endpoints import Drafts, endpointed_utterances
 from speechenc.audio.pauses import Utterance
 from speechenc.audio.speech import Speech
 from speechenc.errors import AudioError, UsageError
-from speechenc.models.decoding.transcriber import Recording, Transcriber
+from speechenc.models.decoding.transcriber import MOST_STREAMS, Recording, Transcriber
 from speechenc.options import AudioOptions, DecodeOptions, Name
-from speechenc.pipeline.chunks import MOST_STREAMS, Chunk, ChunkResult, ChunkTranscriber
+from speechenc.pipeline.chunks import Chunk, ChunkResult, ChunkTranscriber
 from speechenc.pipeline.frames import FramePipeline
 from speechenc.pipeline.steps import Steps
 from speechenc.pipeline.vad.detection import Detection

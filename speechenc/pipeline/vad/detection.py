@@ -111,10 +111,9 @@ class Detection:
             return detector.resume(own, states)
 
         def one_pass(clips: list[Floats]) -> list[list[Floats]]:
-            with frames.stopwatch.stage("encoder"):
-                return frames.engine.run("vad", forward, clips)
+            return frames.engine.run("vad", forward, clips)
 
-        with frames.stopwatch.stage("waiting"):
+        with frames.stopwatch.stage("encoder"):
             [outputs] = frames.batcher("vad", one_pass, [clip], len(features) / _PASS_FRAMES)
         return outputs[0][:, 0], outputs[1][0]
 
