@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import shutil
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -222,6 +224,15 @@ def test_models(client, server):
     with pytest.raises(openai.NotFoundError, match="not loaded"):
         client.models.retrieve("whisper:q8_0")
     assert server.request("GET", "/health").json() == {"status": "ok", "requests": 0}
+
+
+def test_health_fails_once_a_model_has_been_written_to(small_gguf, tmp_path):
+    copy = shutil.copy(small_gguf, tmp_path)
+    with loaded({"copy": copy}) as models, serving(models) as server:
+        assert server.request("GET", "/health").status_code == 200
+        os.utime(copy, (0, 0))
+        assert_refused(server.request("GET", "/health"), 500)
+        assert_refused(server.post(), 500)
 
 
 @pytest.mark.parametrize("format", ["text", "srt", "vtt"])

@@ -40,7 +40,9 @@ def _writer(task: Task, format: str) -> Writer:
 
 
 @router.api_route(HEALTH, methods=["GET", "HEAD"])
-async def health(request: Request) -> dict[str, Any]:
+async def health(request: Request, models: Models) -> dict[str, Any]:
+    for each in models:
+        each.model.engine.watch.check()  # Once its file is written to, a model fails for good.
     return {"status": "ok", "requests": len(request.app.state.under_way)}
 
 
