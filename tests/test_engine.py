@@ -151,32 +151,6 @@ def test_an_absent_device_is_an_error():
 
 
 @pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 32),
-        ({"cpu.max": "max 100000"}, 32),
-        ({"cpu.max": "200000 100000"}, 2),
-        ({"job/step/cpu.max": "765000 100000"}, 7),
-        ({"job/cpu.max": "50000 100000", "job/step/cpu.max": "max 100000"}, 1),
-        ({"cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 32),
-        ({"cpu,cpuacct/cpu.cfs_quota_us": "300000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 3),
-    ],
-)
-def test_default_threads_are_the_cores_within_any_quota(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    contents = {
-        "proc/self/cgroup": "5:memory:/job\n4:cpu,cpuacct:/job\n0::/job/step\n",
-        **{siblings.format(n): f"{n % 32},{n % 32 + 32}" for n in range(64)},
-        **{f"sys/fs/cgroup/{name}": text + "\n" for name, text in files.items()},
-    }
-    for name, text in contents.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert default_threads(tmp_path) == expected
-
-
-@pytest.mark.parametrize(
     ("name", "words"),
     [
         ("cuda", "GGML_CUDA=ON"),
@@ -304,7 +278,7 @@ def test_default_threads_give_way_to_other_processes_and_come_back(monkeypatch):
 
 
 def test_a_result_stays_the_same_as_the_team_changes(small_gguf, monkeypatch):
-    monkeypatch.setattr(counts, "default_threads", lambda: 3)
+    monkeypatch.setattr(counts, "usable_cores", lambda: 3)
     sizes = iter([3, 1, 2, 3])
     monkeypatch.setattr(contention.Contention, "threads", lambda _: next(sizes))
     with speechenc.load(f"{small_gguf}:q8_0", device="cpu") as model:
