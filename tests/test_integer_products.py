@@ -15,6 +15,7 @@ from speechenc.engines.kernels.instruction_sets import Precision, usable_instruc
 from speechenc.engines.kernels.layout import layout_for
 from speechenc.engines.kernels.packing import pack_weights
 from speechenc.engines.storage import Stored, storage_type
+from speechenc.engines.tuned.panels import pack
 from speechenc.engines.tuned.q4_panels import q4_panels
 from speechenc.engines.weights import Matrix
 from tests import emulated_arm
@@ -171,3 +172,13 @@ def test_rotation_keeps_the_product_and_spreads_outliers(isa, width):
     expected = rows.astype(np.float64) @ weights.T
     for errors, part in zip(np.split(found - expected, 3), np.split(rows, 3), strict=True):
         assert np.linalg.norm(errors) < 0.015 * np.linalg.norm(part) * ROWS**0.5
+
+
+@pytest.mark.parametrize("isa", NATIVE, ids=lambda isa: isa.name)
+def test_a_small_encoder_convolves_bytes_and_rounds_nothing_twice(isa):
+    values = np.random.default_rng(0).standard_normal((16, 3 * 288), np.float32)
+    linear = Matrix((Stored.of(values[:, :288].copy(), storage_type("q8_0")),))
+    convolution = Matrix((Stored.of(values, storage_type("f32")).reshaped(16, 288, 3),))
+    panels = pack(isa, [linear, convolution], None, is_decoder=False)
+    assert not panels[linear].layout.arithmetic.rotates
+    assert panels[convolution].layout.arithmetic.input_bytes == isa.rotated_8.input_bytes

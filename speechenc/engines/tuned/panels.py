@@ -83,15 +83,25 @@ def precision_of(matrices: Sequence[Matrix]) -> Precision:
     return Precision.FLOAT if all(matrix.is_float32 for matrix in linear) else Precision.BITS_16
 
 
+def _worth_rotating(isa: InstructionSet, matrices: Sequence[Matrix]) -> set[Matrix]:
+    """Those of an encoder. Rounding a second time would cost the smallest models words."""
+    if 2 * sum(matrix.inputs < _NARROWEST_ROTATED for matrix in matrices) <= len(matrices):
+        return set(matrices)
+    needs_rotation = isa.bits_8.input_bytes > 1  # To multiply bytes at all.
+    return {matrix for matrix in matrices if needs_rotation and not matrix.is_quantised}
+
+
 def pack(
     isa: InstructionSet, matrices: Sequence[Matrix], key: str | None, is_decoder: bool
 ) -> dict[Matrix, Panels]:
     """Repack a network's matrices; without a `key`, in memory."""
     precision = precision_of(matrices)
-    # Rounding again gains nothing for a decoder's few rows, and costs the smallest models words.
-    is_small = 2 * sum(matrix.inputs < _NARROWEST_ROTATED for matrix in matrices) > len(matrices)
-    bytes_ = Precision.BITS_8 if is_decoder or is_small else Precision.ROTATED_8
-    plans = [_plan(isa, matrix, precision, bytes_) for matrix in matrices]
+    # Rounding again gains nothing for a decoder's few rows.
+    rotated = set() if is_decoder else _worth_rotating(isa, matrices)
+    plans = [
+        _plan(isa, each, precision, Precision.ROTATED_8 if each in rotated else Precision.BITS_8)
+        for each in matrices
+    ]
     if key is None:
         return {plan.matrix: plan.panels(plan.packed(isa)) for plan in plans}
 
