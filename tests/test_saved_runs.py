@@ -88,6 +88,19 @@ def test_a_record_without_the_aligners_digest_gains_it(cli, checkpoint, monkeypa
     assert cli(*arguments).err.startswith(f"0 done, {1 + has_work} skipped")
 
 
+def test_webvtt_from_before_word_tags_is_finished_until_overwrite(cli, checkpoint, monkeypatch):
+    shutil.copytree(SAVED, ".", dirs_exist_ok=True)
+    prepare(checkpoint)
+    restore_records(monkeypatch)
+    monkeypatch.setattr("speechenc.corpus.record.__version__", "9")
+    [arguments] = (shlex.split(line) for line in RUNS if "vtt" in line)
+    assert "with --overwrite\n0 done, 1 skipped, 0 failed" in cli(*arguments, "--words").err
+    add_input("b")
+    assert "1 done, 1 skipped" in cli(*arguments).err
+    assert "0 done, 1 skipped, 1 failed" in cli(*arguments, "--words").err
+    assert "2 done, 0 skipped" in cli(*arguments, "--words", "--overwrite").err
+
+
 def test_every_option_is_in_the_key_or_cannot_change_a_result():
     others = {"device", "threads", "stop", "cancel", "watch"}
     assert field_names(*TASKS.values(), LoadOptions, FormatOptions) == {*KEYED, *others}

@@ -109,6 +109,16 @@ def test_fairseqs_list_for_wav2vec(jobs, suffix, text, root):
     ]
 
 
+def test_a_list_for_wav2vec_that_went_through_a_spreadsheet(jobs):
+    assert jobs("m.tsv", '"/data"\t\r\n"a.wav"\t"1.6E+04"\r\n') == [Job("/data/a.wav")]
+    assert jobs("m.tsv", "Title\npath\tage\na.wav\t31") == [Job("a.wav", columns={"age": "31"})]
+
+
+def test_an_infinite_time_is_refused(jobs):
+    with pytest.raises(UsageError, match="'Infinity' is not a time"):
+        jobs("m.jsonl", '{"path": "a.wav", "offset": Infinity, "duration": 1}')
+
+
 def test_labels_that_do_not_match_are_refused(jobs):
     Path("m.wrd").write_text("one\n")
     with pytest.raises(UsageError, match=r"m\.wrd: it has 1 lines for 2"):

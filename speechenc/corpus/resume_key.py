@@ -33,6 +33,11 @@ def settings_of(task: Task, load: LoadOptions, formatting: FormatOptions) -> dic
     }
 
 
+def former_settings(settings: dict[str, str]) -> dict[str, str] | None:
+    """Those that 0.1.0 recorded for the same command, if others. It wrote no word tags."""
+    return settings | {"words": "True"} if settings.get("words") == "tagged" else None
+
+
 def _spelled(value: Any) -> str:
     if isinstance(value, list | tuple | range):
         return ",".join(map(_spelled, value))

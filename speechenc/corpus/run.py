@@ -1,5 +1,6 @@
 """A corpus run, from its plan to its summary."""
 
+import logging
 import os
 import time
 from collections.abc import Generator, Sequence
@@ -16,7 +17,7 @@ from speechenc.corpus.observer import Observer
 from speechenc.corpus.output_store import Folder, OutputStore
 from speechenc.corpus.plan import Output, Plan, plan_run
 from speechenc.corpus.record import Record
-from speechenc.corpus.resume_key import settings_of
+from speechenc.corpus.resume_key import former_settings, settings_of
 from speechenc.corpus.summary import Summary
 from speechenc.corpus.targets import Target, unrecorded
 from speechenc.corpus.task_spec import TaskSpec
@@ -24,6 +25,8 @@ from speechenc.corpus.worker_pool import Drafted, WorkerPool, divided, draft
 from speechenc.errors import UsageError
 from speechenc.options import TASKS, LoadOptions, Name, Request, check_choice, field_names
 from speechenc.output.destination import writing
+
+_log = logging.getLogger("speechenc")
 
 
 class CorpusRun(ExitStack):
@@ -55,14 +58,20 @@ class CorpusRun(ExitStack):
 
         def open_record(output: Output, home: Path, sole: Path | None) -> Record:
             is_aligned = output.task == request.task or getattr(output.task, "aligner", None)
+            settings = settings_of(output.task, request.load, output.formatting)
             record = Record(
                 home,
                 sole,
                 model=request.model,
                 weights=weights,
                 aligner=aligner if is_aligned else None,
-                settings=settings_of(output.task, request.load, output.formatting),
+                settings=settings,
+                former=None if request.run.overwrite else former_settings(settings),
             )
+            if record.has_former:
+                _log.info(
+                    "%s: what 0.1.0 wrote gets word tags with --overwrite", output.destination
+                )
             return self.enter_context(record)
 
         def store(output: Output) -> OutputStore:

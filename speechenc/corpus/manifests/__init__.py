@@ -67,11 +67,13 @@ def _listed(
         if entries and not has_path and is_lhotse(entries[0][1]):
             return lhotse_jobs(manifest, entries)
         return jobs_of(manifest, json_rows(entries, translates)), []
-    if lists_samples(lines):
+    header = find_header(lines)
+    # A root that is called `audio` looks like the header of one column.
+    if not (header and header[1] in lines[header[0]].rstrip()) and lists_samples(lines):
         labels = labels_of(manifest)
         labels = None if labels and is_output(labels) else labels
         return wav2vec_jobs(manifest, lines, labels), [labels] if labels else []
-    if header := find_header(lines):
+    if header:
         return jobs_of(manifest, table_rows(manifest, lines, *header, translates)), []
     if suffix in (".csv", ".tsv"):
         raise UsageError(f"{manifest}: no header with a column called path or audio_filepath")

@@ -10,17 +10,11 @@ from speechenc.corpus.job import Job
 from speechenc.corpus.manifests.fields import filled, read_lines, unzipped_name, with_member
 from speechenc.errors import UsageError
 
-_ENTRY = re.compile(r"([^\t]+?) *\t *\d+")
+_ENTRY = re.compile(r'"?([^\t]+?)"? *\t *"?\d[\d.,eE+]*"?')
 
 
 def lists_samples(lines: list[str]) -> bool:
-    """Whether the first lines are such. A header would have a tab, and no number after it."""
-    head = [line for _, line in filled(lines[:20])][:2]
-    return any(map(_ENTRY.fullmatch, head)) and ("\t" not in head[0] or _is_entry(head[0]))
-
-
-def _is_entry(line: str) -> bool:
-    return bool(_ENTRY.fullmatch(line))
+    return any(_ENTRY.fullmatch(line) for _, line in filled(lines[:20]))
 
 
 def labels_of(manifest: str) -> str | None:
@@ -31,8 +25,8 @@ def labels_of(manifest: str) -> str | None:
 
 def wav2vec_jobs(manifest: str, lines: list[str], labels: str | None) -> list[Job]:
     entries, root = list(filled(lines)), os.path.dirname(manifest)
-    if not _is_entry(entries[0][1]):
-        root = os.path.expanduser(entries.pop(0)[1])
+    if "\t" not in entries[0][1]:
+        root = os.path.expanduser(entries.pop(0)[1].strip('"'))
     jobs, said = [], _said(labels, len(entries)) if labels else [None] * len(entries)
     for (number, line), text in zip(entries, said, strict=True):
         if not (entry := _ENTRY.fullmatch(line)):

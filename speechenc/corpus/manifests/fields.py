@@ -57,9 +57,9 @@ def filled(lines: list[str]) -> Iterator[tuple[int, str]]:
     return ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip())
 
 
-def _finite(number: str) -> float | None:
-    """pandas writes `NaN` for a value that is missing."""
-    return value if math.isfinite(value := float(number)) else None
+def _finite(number: str) -> float | str | None:
+    """A number that JSON can hold. pandas writes `NaN` for one that is missing."""
+    return value if math.isfinite(value := float(number)) else None if number == "NaN" else number
 
 
 def json_entries(manifest: str, lines: list[str]) -> list[Entry]:
