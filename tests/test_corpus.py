@@ -1,6 +1,5 @@
 """Corpus runs: outputs, failures, resuming, shards and workers."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -18,6 +17,7 @@ import speechenc
 from reference.corpus import relative_error
 from speechenc.corpus.job import Job, Outcome
 from speechenc.engines.engine import Engine
+from speechenc.locks import held
 from tests.corpora import OUTPUTS, recorded, results, write_corpus
 from tests.helpers import write_clip
 
@@ -188,8 +188,7 @@ def test_overwrite_spares_the_inputs(run):
 def test_a_second_writer_to_a_corpus_file_fails_at_once(run):
     write_corpus(2)
     run("ctc in -o all.txt")
-    with Path("all.txt.run/record.jsonl").open("ab") as record:
-        fcntl.flock(record, fcntl.LOCK_EX)
+    with held(Path("all.txt.run/record.jsonl")):
         run("ctc in -o all.txt").assert_fails(1, "all.txt", "another run")
 
 

@@ -1,7 +1,6 @@
 """Working through inputs on this machine: a few engines, each fed by several threads."""
 
 import os
-import threading
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack
@@ -18,6 +17,7 @@ from speechenc.files import content_digest
 from speechenc.options import LoadOptions
 from speechenc.pipeline.capacity import spare_threads
 from speechenc.pipeline.feeding import Feeder
+from speechenc.pipeline.many import Cancel
 
 Drafted = tuple[Job, Outcome, str]
 """An input that has ended, and the name that its result has among each output's drafts."""
@@ -46,7 +46,7 @@ def divided(options: LoadOptions, workers: int | None, inputs: int) -> list[Load
     device = find_device(options.device)
     if workers is None:  # Off the CPU, each would have its own copy of the weights.
         workers = min(_MOST_WORKERS, inputs // _INPUTS_PER_WORKER) if device.is_cpu else 1
-    counts = thread_counts(device.backend, options.threads)
+    counts = thread_counts(device.backend, options.threads, max(workers, 1))
     fitting = spare_threads() / _THREADS_PER_WORKER
     if (workers := int(min(workers, *counts.values(), inputs, fitting))) < 2:
         return [options]
@@ -71,7 +71,7 @@ class WorkerPool(ExitStack):
 
     def __init__(self, spec: TaskSpec, workers: list[LoadOptions], outputs: int) -> None:
         super().__init__()
-        self._cancel = spec.task.cancel or threading.Event()
+        self._cancel = Cancel(spec.task.cancel)
         self._spec = replace(spec, task=replace(spec.task, cancel=self._cancel))
         self._failure: Exception | None = None
         with ExitStack() as stack:
@@ -94,19 +94,10 @@ class WorkerPool(ExitStack):
         try:
             yield from self._feeder.map(work, jobs, in_order)
         except BaseException as error:
-            is_echo = isinstance(error, KeyboardInterrupt | CancelledError)
-            if isinstance(error, Exception) and not is_echo:
+            if isinstance(error, Exception) and not isinstance(error, CancelledError):
                 self._failure = error
-            self._interrupt()
-            if self._failure and is_echo:
-                raise self._failure from None  # Another batch's. Ctrl-C would end a Dask worker.
+            self._cancel.set()
+            wait(self._feeder.under_way)
+            if self._failure and isinstance(error, CancelledError):
+                raise self._failure from None  # That of another batch on this Dask worker.
             raise
-
-    def _interrupt(self) -> None:
-        self._cancel.set()
-        own = [] if self._spec.loaded else self.models  # The caller's may have other users.
-        for model in own:
-            model.frames.batcher.stop()
-        while wait(self._feeder.under_way, 0.02).not_done:  # A pass may be just about to begin.
-            for model in own:
-                model.engine.interrupt()
