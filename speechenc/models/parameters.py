@@ -8,10 +8,11 @@ import mmap
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from speechenc.arrays import Floats
+from speechenc.arrays import Bytes, Floats
 from speechenc.engines.storage import F32, Stored
 from speechenc.engines.weights import Matrix, Norm
 from speechenc.models.dialect import Names
@@ -39,6 +40,17 @@ class Parameter:
 def _significant(shape: tuple[int, ...]) -> list[int]:
     """A shape without its axes of size one, about which writers disagree."""
     return [size for size in shape if size != 1]
+
+
+_blanks: WeakValueDictionary[int, mmap.mmap] = WeakValueDictionary()
+
+
+def _zeros(size: int) -> Bytes:
+    """Zeros that take no memory. Windows sets room aside for each mapping, so layers share them."""
+    blank = _blanks.setdefault(size, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    zeros = np.frombuffer(blank, np.uint8)
+    zeros.flags.writeable = False
+    return zeros
 
 
 class Parameters:
@@ -69,9 +81,7 @@ class Parameters:
     def stored(self, name: str, shape: tuple[int, ...], role: Role) -> Stored:
         file, names = self._file, self._names.stored_names(self._prefix + name)
         if file is None:
-            # Unlike `np.zeros`, a new mapping never takes memory before it is written to.
-            zeros = mmap.mmap(-1, F32.size(shape), access=mmap.ACCESS_COPY)
-            found, stored = names[0], Stored(F32, shape, np.frombuffer(zeros, np.uint8))
+            found, stored = names[0], Stored(F32, shape, _zeros(F32.size(shape)))
         else:
             found = next((each for each in names if each in file.tensors), "")
             if not found:
