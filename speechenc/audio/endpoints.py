@@ -16,11 +16,11 @@ _RECENT, _MOST = 400, 3000
 """What is looked at, usually and after a backlog."""
 _FRESH = 8
 """The last frames, in which a word may have begun unnoticed."""
-_STALLED_PAUSE = 12
-_SPOKEN, _PAUSES = (0.6, 1.2, 7, 12), (0.45, 0.3, 0.3, 0.12)
-LONGEST_UTTERANCE = 15.0
-_MARGIN = SAMPLE_RATE // 2
-_DRAFT_SECONDS = 0.6
+_STALLED_PAUSE, _TAIL = 12, 50
+
+# In seconds.
+_SPOKEN, _PAUSES = (0.6, 1.2, 7, 12), (0.45, 0.35, 0.35, 0.12)
+_LONGEST_UTTERANCE, _MARGIN, _DRAFT_STEP = 15.0, 0.5, 0.6
 
 
 def ending_pause(spoken: float) -> float:
@@ -92,16 +92,19 @@ class Endpointer:
         pauses, count = self._follow(sound, first), len(sound.level)
         if (onset := self.onset) is None:
             return None
-        for start, stop in reversed(pauses):
-            spoken = (first + HOP * start - onset) / SAMPLE_RATE
+        last = None
+        for start, stop in pauses:
             if self._is_stalled and stop == count and stop - start >= _STALLED_PAUSE:
                 return self.end
+            spoken = (first + HOP * start - onset) / SAMPLE_RATE
             if HOP * (stop - start) >= SAMPLE_RATE * ending_pause(spoken):
-                half = min((stop - start) // 2, 25)
-                return first + HOP * sound.quietest(
-                    start + half - 1, min(stop - min(_FRESH, half), start + 50)
-                )
-        if self.end - onset > LONGEST_UTTERANCE * SAMPLE_RATE:
+                last, onset = (start, stop), first + HOP * stop
+        if last:
+            start, stop = last
+            half = min((stop - start) // 2, _TAIL // 2)  # A word's faint ending may lie in it.
+            latest = min(stop - min(_FRESH, half), start + _TAIL)
+            return first + HOP * sound.quietest(start + half - 1, latest)
+        if self.end - onset > _LONGEST_UTTERANCE * SAMPLE_RATE:
             return first + HOP * sound.quietest(count - _RECENT // 2, count - _FRESH)
         return None
 
@@ -114,7 +117,7 @@ class Drafts:
 
     def is_due(self, start: int, end: int) -> bool:
         """Whether to read the samples between these places now."""
-        if not self._are_wanted or end - max(start, self._last) < _DRAFT_SECONDS * SAMPLE_RATE:
+        if not self._are_wanted or end - max(start, self._last) < _DRAFT_STEP * SAMPLE_RATE:
             return False
         self._last = end
         return True
@@ -135,6 +138,6 @@ def endpointed_utterances(pieces: Iterable[Floats], longest: float) -> Iterator[
         if cut := endpointer.endpoint():
             yield Utterance(held.samples[: cut - start], start)
         onset = held.end if endpointer.onset is None else endpointer.onset
-        start = max(onset - _MARGIN, cut or start)
+        start = max(onset - round(_MARGIN * SAMPLE_RATE), cut or start)
         rest = Utterance(held.samples[start - held.start :], start, is_open=True)
         yield rest if endpointer.is_speaking else replace(rest, samples=rest.samples[:0])

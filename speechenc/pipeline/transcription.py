@@ -1,10 +1,11 @@
 """The recognizer for text decoders, which take audio in chunks that are cut at pauses."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
 from speechenc.audio.blocks import Audio
 from speechenc.audio.endpoints import Drafts, endpointed_utterances
@@ -15,6 +16,7 @@ from speechenc.models.decoding.transcriber import MOST_STREAMS, Recording, Trans
 from speechenc.options import AudioOptions, DecodeOptions, Name
 from speechenc.pipeline.chunks import Chunk, ChunkResult, ChunkTranscriber
 from speechenc.pipeline.frames import FramePipeline
+from speechenc.pipeline.lead_in import LeadIn
 from speechenc.pipeline.steps import Steps
 from speechenc.pipeline.vad.detection import Detection
 from speechenc.pipeline.vad.gathering import detected_utterances
@@ -72,7 +74,8 @@ class ChunkRecognizer:
         self, speech: Speech, longest: float, options: AudioOptions, decoding: DecodeOptions
     ) -> Iterator[tuple[Utterance, Chunk, ChunkResult]]:
         recording, detection = Recording(), self._detection
-        cut = endpointed_utterances
+        lead_in = LeadIn(self._chunks, self.times_words, self._frames.encoder.grid("output"))
+        cut: Callable[[Iterable[Floats], float], Iterator[Utterance]] = endpointed_utterances
         if detection:
             cut = partial(detected_utterances, detection, speech.name)
 
@@ -87,7 +90,8 @@ class ChunkRecognizer:
                 limit = f"{self._frames.name} reads at most {longest:g} s in one pass"
                 raise AudioError(f"{speech.name}: {limit}; leave out --chunk 0")
             chunks = [chunk_of(each) for each in batch]
-            yield from zip(batch, chunks, self._chunks.transcribe(chunks, decoding), strict=True)
+            reader = lead_in if speech.is_live() else self._chunks
+            yield from zip(batch, chunks, reader.transcribe(chunks, decoding), strict=True)
 
 
 def _batches(utterances: Iterator[Utterance], drafts: Drafts) -> Iterator[list[Utterance]]:
