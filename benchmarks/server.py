@@ -8,6 +8,7 @@ corpus run, or if the last nine tenths of 10,000 requests add 50 MB. It reads th
 import argparse
 import http.client
 import io
+import json
 import re
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -63,6 +64,11 @@ class Client:
             sys.exit(text.decode())
         return time.perf_counter() - began
 
+    def under_way(self):
+        with closing(http.client.HTTPConnection("127.0.0.1", self._port)) as connection:
+            connection.request("GET", "/health")
+            return json.load(connection.getresponse())["requests"]
+
     def load(self, bodies, clients):
         """The seconds of all the requests, and of each."""
         began = time.perf_counter()
@@ -72,8 +78,9 @@ class Client:
 
 
 @contextmanager
-def served(model):
+def served(model, threads):
     command = [sys.executable, "-m", "speechenc", "serve", "-m", model, "--port", "0"]
+    command += ["-t", str(threads)] if threads else []
     with tempfile.NamedTemporaryFile("w+") as log, subprocess.Popen(command, stderr=log) as process:
         try:
             while not (ready := re.search(r":(\d+)/v1", text := Path(log.name).read_text())):
@@ -95,7 +102,7 @@ def throughput(client, settings):
     paths = [*transcripts()][:: max(1, len(transcripts()) // settings.files)][: settings.files]
     seconds = sum(soundfile.info(path).duration for path in paths)
     bodies, rounds = [form(path.read_bytes()) for path in paths], []
-    with speechenc.load(settings.model) as model:
+    with speechenc.load(settings.model, threads=settings.threads) as model:
 
         def corpus_run(inputs):
             with tempfile.TemporaryDirectory() as folder:
@@ -134,10 +141,12 @@ def fairness(client, settings):
         connection = client.send(long)
         time.sleep(1)
         beside = [client.time(body, task) for body in bodies]
+        if not client.under_way():
+            sys.exit("the long request ended before the short ones did")
         connection.close()
         left = time.perf_counter()
-        while client.process.cpu_percent(0.05) > 20:
-            pass
+        while client.under_way():
+            time.sleep(0.005)
         print(f"{task}, 2 s: {1000 * median(alone):.0f} ms alone; beside 40 minutes", end="")
         print(f" {1000 * median(beside):.0f} ms, at worst {1000 * max(beside):.0f} ms", end="")
         print(f"; idle {time.perf_counter() - left:.2f} s after that client left")
@@ -168,7 +177,7 @@ def memory(client, settings):
             process = client.process
             sizes.append(process.memory_info().rss / 1e6)
             held = f"{process.num_threads()} threads, {process.num_fds()} descriptors"
-            print(f"after {numbers[-1] + 1:5} requests: {sizes[-1]:.0f} MB, {held}", flush=True)
+            print(f"after {numbers[-1] + 1:5} requests: {sizes[-1]:.0f} MB, {held}")
     return sizes[-1] - sizes[0] < MOST_MEGABYTES
 
 
@@ -177,12 +186,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    parser.add_argument("-t", "--threads", type=int)
     parser.add_argument("--files", type=int, default=60)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--requests", type=int, default=10_000)
     settings, passed = parser.parse_args(), True
+    sys.stdout.reconfigure(line_buffering=True)
     for name in settings.only:
-        with served(settings.model) as client:
+        with served(settings.model, settings.threads) as client:
             passed &= parts[name](client, settings)
     return 0 if passed else 1
 
