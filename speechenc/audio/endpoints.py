@@ -19,7 +19,7 @@ _FRESH = 8
 _STALLED_PAUSE, _TAIL = 12, 50
 
 # In seconds.
-_SPOKEN, _PAUSES = (0.6, 1.2, 7, 12), (0.45, 0.35, 0.35, 0.12)
+_SPOKEN, _PAUSES = (0.6, 1.2, 3, 7, 12), (0.45, 0.35, 0.3, 0.25, 0.12)
 _LONGEST_UTTERANCE, _MARGIN, _DRAFT_STEP = 15.0, 0.5, 0.6
 
 
