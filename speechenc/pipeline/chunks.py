@@ -18,7 +18,6 @@ from speechenc.audio.pauses import halves, holds_speech
 from speechenc.audio.phrases import STEP, Loudness, Span
 from speechenc.engines.tensor import ShapeError
 from speechenc.models.decoding.search import NotFiniteError
-from speechenc.models.decoding.transcriber import MOST_STREAMS as MOST_STREAMS
 from speechenc.models.decoding.transcriber import ChunkTranscript, Clip, Recording, Transcriber
 from speechenc.options import DecodeOptions
 from speechenc.pipeline.frames import FramePipeline

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import Any, TypeVar
 
-from speechenc.engines.batching.calls import Call, current_call, waits
+from speechenc.engines.batching.calls import CANCELLED, Call, current_call, waits
 from speechenc.engines.batching.jobs import Job, Request, Work, answers, once
 from speechenc.engines.batching.queue import MOST_IN_A_PASS, Queue
 from speechenc.engines.threads.numpy_pool import serial_numpy
@@ -36,7 +36,7 @@ class Batcher:
         self._process: int | None = None
         """The one in which a slice is queued or running. A forked child needs its own."""
         self._running: list[Job] = []
-        self._is_interrupted = self._is_stopped = False
+        self._is_interrupted = False
         self._usual_shares: dict[bool, float] = {}
         """How much a caller fills: of a pass, and of a batch of streams."""
 
@@ -67,10 +67,6 @@ class Batcher:
         """
         self._note_share(True, holds * len(works))
         return self._run(works, min(holds, 1))
-
-    def stop(self) -> None:
-        """Interrupt every job from now on."""
-        self._is_stopped = True
 
     def _note_share(self, is_held: bool, share: float) -> None:
         with self._lock:
@@ -141,10 +137,10 @@ class Batcher:
     def _deliver(self, error: BaseException | None = None) -> None:
         """Hand over the jobs that have ended. An error of the engine's ends them all."""
         for job in list(self._queue.jobs):
-            if error or self._is_stopped:
-                job.fail(error or KeyboardInterrupt())
+            if error:
+                job.fail(error)
             elif job.is_unwanted:
-                job.fail(CancelledError("the call was cancelled"))
+                job.fail(CancelledError(CANCELLED))
             if job.has_ended:
                 self._queue.remove(job)
                 if job.future.set_running_or_notify_cancel():

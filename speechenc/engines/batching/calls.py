@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 from speechenc.errors import CancelledError
 
+CANCELLED = "the call was cancelled"
+
 
 @dataclass(eq=False)
 class Call:
@@ -27,7 +29,7 @@ class Call:
 
     def check(self) -> None:
         if self.is_cancelled:
-            raise CancelledError("the call was cancelled")
+            raise CancelledError(CANCELLED)
 
 
 _current: ContextVar[Call | None] = ContextVar("call", default=None)

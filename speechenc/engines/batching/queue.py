@@ -2,6 +2,7 @@
 
 import time
 
+from speechenc.engines.batching.calls import Call
 from speechenc.engines.batching.jobs import Job
 
 MOST_IN_A_PASS = 16
@@ -19,6 +20,7 @@ class Queue:
         self.jobs: list[Job] = []
         self._owed = -_PATIENCE
         """Above 0, it is the turn of the oldest call."""
+        self._oldest: Call | None = None
         self._awaited = 0, 0.0
         """The tier of the job that ended last, and when its grace is over."""
 

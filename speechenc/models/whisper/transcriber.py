@@ -14,7 +14,7 @@ import numpy as np
 
 from speechenc.align.forced import segments_of
 from speechenc.arrays import Floats
-from speechenc.engines.batching.jobs import Request, Work
+from speechenc.engines.batching.jobs import Work
 from speechenc.errors import UsageError
 from speechenc.models.decoding.autoregressive import AttentionTranscriber
 from speechenc.models.decoding.search import Hypothesis, Search, log_sum_exp
@@ -124,7 +124,7 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
     def _read(self, clip: Clip, earlier: list[int], options: DecodeOptions) -> Work[_Reading]:
         config, hearing = self.config, Hearing("en", ChunkTranscript((), language="en"))
         with self.decoder.opened() as streams:
-            yield streams.attend_to(clip.frames)
+            keys = yield streams.attend_to(clip.frames, math.ceil(clip.seconds / STEP))
             if config.multilingual:
                 hearing = yield from self._listener.listen(streams, clip, options.language)
             prompt = earlier + self._task(hearing.language, options)
@@ -134,17 +134,7 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
             no_speech = math.exp(logits[0, config.no_speech_token] - log_sum_exp(logits[0]))
             found = yield from search.run(streams, logits[1:])
         queries = [streams.source_queries[1 + row] for row in found.rows[: len(found.tokens) + 1]]
-        frames = clip.frames[: math.ceil(clip.seconds / STEP)]
-        keys = yield Request(
-            "alignment keys", self._alignment_keys, frames, len(frames) / len(clip.frames)
-        )
         return _Reading(hearing, found, no_speech, queries, keys)
-
-    def _alignment_keys(self, clips: list[Floats]) -> list[list[Floats]]:
-        attentions = [self.network.blocks[n].cross_attention for n in self._alignment_layers]
-        return self.engine.run(
-            "alignment keys", lambda x: [each.keys_and_values(x)[0] for each in attentions], clips
-        )
 
     def _transcript(self, clip: Clip, reading: _Reading) -> ChunkTranscript:
         hearing, found, times = reading.hearing, reading.found, self._token_times(clip, reading)
