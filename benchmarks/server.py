@@ -137,6 +137,7 @@ def fairness(client, settings):
     long = form(wav(np.resize(np.concatenate([*map(read, transcripts())]), 2400 * RATE)))
     for task, fields in [("transcribe", {}), ("encode", {"pool": "mean"})]:
         bodies = [form(clip, **fields) for clip in clips(12, 2, 2)]
+        client.time(bodies[0], task)
         alone = [client.time(body, task) for body in bodies]
         connection = client.send(long)
         time.sleep(1)
@@ -147,9 +148,10 @@ def fairness(client, settings):
         left = time.perf_counter()
         while client.under_way():
             time.sleep(0.005)
-        print(f"{task}, 2 s: {1000 * median(alone):.0f} ms alone; beside 40 minutes", end="")
-        print(f" {1000 * median(beside):.0f} ms, at worst {1000 * max(beside):.0f} ms", end="")
-        print(f"; idle {time.perf_counter() - left:.2f} s after that client left")
+        for label, times in [("alone", alone), ("beside 40 minutes", beside)]:
+            middle, worst = 1000 * median(times), 1000 * max(times)
+            print(f"{task}, 2 s, {label}: median {middle:.0f} ms, at worst {worst:.0f} ms")
+        print(f"the long one ended {1000 * (time.perf_counter() - left):.0f} ms after its client")
     return True
 
 
