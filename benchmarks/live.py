@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 import speechenc
-from reference.chapters import chapters
+from reference.chapters import CHAPTERS, chapters
 from reference.corpus import read, transcripts, word_error_rate
 from speechenc.audio.feed import LULL, Feed
 
@@ -29,6 +29,8 @@ RATE, PACKET, LEAD_IN = 16000, 320, 2
 MOST_DELAY, MOST_POINTS, MOST_MEGABYTES = 1.0, 1.0, 10
 TIMING_SLACK = 0.35
 """Seconds by which a model may place the end of a sentence too early."""
+READ = (*CHAPTERS, "367-", "1688-", "2033-", "2414-", "3080-")
+"""Two whole chapters, and the speakers of test-other, who suffer most from a cut."""
 
 
 def noisy(samples, decibels):
@@ -71,7 +73,7 @@ def timed_lines(command, samples):
 def delay(options):
     samples, ends = sentences(options.seconds)
     command = [sys.executable, "-m", "speechenc", options.task, "-", "-m", options.model]
-    command += ["--raw", "s16le", "--rate", str(RATE), "-f", "jsonl"]
+    command += ["--raw", "s16le", "--rate", str(RATE), "-f", "jsonl", "-t", str(options.threads)]
     command += ["--partial"] * options.partial + ["--vad", options.vad] * bool(options.vad)
     warm_up = (samples[: 6 * RATE] * 32767).astype("<i2").tobytes()  # It compiles the kernels.
     subprocess.run(command, input=warm_up, capture_output=True, check=True)
@@ -90,7 +92,9 @@ def delay(options):
 
 def errors(options):
     """A model that keeps up meets a lull after every packet, so no time need pass for this."""
-    texts = transcripts()
+    texts = {
+        path: text for path, text in sorted(transcripts().items()) if path.name.startswith(READ)
+    }
     samples = noisy(np.concatenate([read(path) for path in texts]), options.noise)
     usual, own = Feed.pieces, {"vad": options.vad} if options.vad else {}
 
@@ -98,11 +102,11 @@ def errors(options):
         whole = np.concatenate([*usual(feed)])
         return (each for part in np.array_split(whole, len(whole) // 1024) for each in (part, LULL))
 
-    with speechenc.load(options.model) as model:
+    with speechenc.load(options.model, threads=options.threads) as model:
         run = getattr(model, options.task)
         results = {"file": run(samples, sample_rate=RATE, **own)}
         with mock.patch.object(Feed, "pieces", keeping_up):
-            results["live"] = run(iter([samples]), sample_rate=RATE, live=False, **own)
+            results["live"] = run(iter([samples]), sample_rate=RATE, **own)
     truth = " ".join(texts.values())
     rates = {name: word_error_rate([truth], [result.text]) for name, result in results.items()}
     print(f"{len(truth.split())} words:", *(f"{name} {rate:.2f}%" for name, rate in rates.items()))
@@ -121,7 +125,7 @@ def behind(options):
             yield speech.take(range(4096 * number, 4096 * (number + 1)), mode="wrap")
         has_ended.set()
 
-    with speechenc.load(options.model) as model:
+    with speechenc.load(options.model, threads=options.threads) as model:
         stream, done, waiting = getattr(model, f"{options.task}_stream"), 0.0, 0.0
         [*stream(speech, sample_rate=RATE)]  # The largest passes come first.
         for piece in stream(recorder(), sample_rate=RATE):
@@ -144,6 +148,7 @@ def main():
     parser.add_argument("--noise", type=float, help="decibels below the speech")
     parser.add_argument("--partial", action="store_true")
     parser.add_argument("--vad")
+    parser.add_argument("-t", "--threads", type=int, default=2)
     options = parser.parse_args()
     return 0 if globals()[options.measure](options) else 1
 
