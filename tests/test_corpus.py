@@ -154,7 +154,7 @@ def test_what_is_not_this_runs_is_kept_until_overwrite(cli, small_gguf, output, 
 
 def test_values_too_large_for_f16_fail_that_input_alone(cli, checkpoint):
     write_corpus(2)
-    soundfile.write("in/a/loud.wav", np.tile([1e5, -1e5], 8000), 16000, "FLOAT")
+    soundfile.write("in/a/loud.wav", np.pad([1e5], 8000), 16000, "FLOAT")
     options = "-m", checkpoint("moonshine"), "--layer", "features", "--dtype", "f16"
     done = cli("encode", "in", *options, "-o", "out/")
     assert (done.status, counts(done)) == (1, "2 done, 0 skipped, 1 failed")

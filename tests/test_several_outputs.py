@@ -13,11 +13,13 @@ import soundfile
 import speechenc
 from reference.checkpoints import voice_like
 from speechenc.api import Model
+from speechenc.cli import app
 from speechenc.corpus import task_spec
 from speechenc.errors import AudioError, OutputError, UsageError
 from speechenc.output.fan_out import fan_out
 from tests.corpora import killed, results, write_corpus
-from tests.helpers import COMMAND, write_clip
+from tests.helpers import COMMAND, SAMPLE, write_clip
+from tests.test_terminal import on_terminal  # noqa: F401
 
 
 @pytest.fixture
@@ -145,6 +147,30 @@ def test_a_dialogue_beside_a_result_per_channel(run, reads, other):
     printed = run(f"{command} {' '.join(outputs)}").text.encode()
     assert (results(), printed) == expected
     assert len(reads) == 2
+
+
+def test_a_dialogue_is_not_written_if_a_channel_fails(run):
+    soundfile.write(
+        "call.wav", np.stack([voice_like(16000), np.full(16000, np.nan)], 1), 16000, "FLOAT"
+    )
+    assert run("ctc call.wav --channel each -o out/call.srt -o out/each/").status == 1
+    assert "call.srt" not in results()
+
+
+def test_a_terminal_beside_a_file(run, on_terminal, small_gguf):  # noqa: F811
+    soundfile.write("in.wav", np.stack([voice_like(64000, n) for n in (1, 2)], 1), 16000)
+    shutil.copy("in.wav", "more.wav")
+    line = ["ctc", "in.wav", "more.wav", "--channel", "each", "-q", "-m", str(small_gguf)]
+    alone = on_terminal(lambda: app.run(line))
+    assert "ch1" in alone
+    assert on_terminal(lambda: app.run([*line, "-o", "all.jsonl", "-o", "-"])) == alone
+    assert len(Path("all.jsonl").read_text().splitlines()) == 4
+
+
+def test_a_terminal_shows_regions_as_lines(cli, on_terminal):  # noqa: F811
+    model = Path(__file__).parent / "saved" / "gguf-1" / "silero.gguf"
+    line = ["vad", str(SAMPLE), "-q", "-m", str(model), "--threshold", "0.01"]
+    assert on_terminal(lambda: app.run(line)) == cli(*line).text != ""
 
 
 def test_each_output_resumes_by_itself(run, reads):

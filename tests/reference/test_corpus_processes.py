@@ -131,6 +131,24 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(cli, sm
         processes = client.run(os.getpid)
         assert sorted(loads) == sorted(processes)
 
+        shutil.rmtree("out")
+        several = (
+            "ctc",
+            "in/a",
+            "-m",
+            "model.gguf",
+            "-o",
+            "out/all.txt",
+            "-o",
+            "out/srt/",
+            "-f",
+            "srt",
+        )
+        assert cli(*several, "--scheduler", cluster.scheduler_address).status == 0
+        remote = results()
+        shutil.rmtree("out")
+        assert (cli(*several).status, results()) == (0, remote)
+
         def kill_part_way():
             while len(list(Path("out").glob("*/*.npy"))) < 5:
                 time.sleep(0.001)
