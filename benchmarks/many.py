@@ -49,11 +49,19 @@ def main():
     with tempfile.TemporaryDirectory() as name, speechenc.load(settings.model) as model:
         paths, total = write_clips(Path(name), settings.clips, settings.seconds)
         one, many = getattr(model, settings.task), getattr(model, f"{settings.task}_many")
-        corpus = {"model": settings.model, "output": f"{name}/out/", "overwrite": True}
+
+        def corpus():
+            output = tempfile.mkdtemp(dir=name)  # A run into the same folder would skip them all.
+            summary = speechenc.run_corpus(
+                settings.task, paths, model=settings.model, output=output
+            )
+            assert summary.done == len(paths)
+            return summary.seconds
+
         ways = {
             "a loop": lambda: timed(map(one, paths)),
             f"{settings.task}_many": lambda: timed(many(paths)),
-            "run_corpus": lambda: speechenc.run_corpus(settings.task, paths, **corpus).seconds,
+            "run_corpus": corpus,
         }
         timed(many(paths[:8]))
         rounds = [{way: run() for way, run in ways.items()} for _ in range(settings.rounds)]

@@ -97,7 +97,7 @@ def test_shell_examples(example, users_folder, cli, monkeypatch):
         if {"--clear", "--install-completion"} & set(arguments):  # These reach beyond the folder.
             for variable in ("HOME", "SPEECHENC_CACHE"):
                 monkeypatch.setenv(variable, str(Path("home").resolve()))
-        if arguments[0] == "bench":
+        if arguments[0] == "bench" and not "".join(arguments[1:2]).endswith(".json"):
             arguments += ["-r", "1", "--warm-up", "0", "--tokens", "2", "--no-check"]
         outcome = cli(*("call.wav" if each == "-" else each for each in arguments))
         assert outcome.status == 0, (arguments, outcome.err)
