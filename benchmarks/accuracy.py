@@ -30,9 +30,9 @@ def embedding_cells(name):
         with speechenc.load(f"{trained(name)}:{kind}") as model:
             results = [model.encode(clip, sample_rate=16000).embeddings for clip in clips]
         if kind == "f32":
-            yield f"{max(map(relative_error, results, expected)):.0e}"
+            yield f"{max(map(relative_error, results, expected, strict=True)):.0e}"
         else:
-            yield f"{np.concatenate([*map(cosines, results, expected)]).mean():.6f}"
+            yield f"{np.concatenate([*map(cosines, results, expected, strict=True)]).mean():.6f}"
 
 
 def word_error_cells(name):

@@ -60,7 +60,7 @@ def store_logits(folder, frames):
         vocabulary = reference.whole.get_output_embeddings().out_features
         # Not token 0: SeamlessM4T gives padding no position, and no decoding ever feeds it.
         tokens = np.random.RandomState(0).randint(1, vocabulary, (2, 12))
-        logits = list(map(reference.logits, decoder_sources(frames), tokens))
+        logits = list(map(reference.logits, decoder_sources(frames), tokens, strict=True))
     np.savez_compressed(folder / "decoder.npz", tokens=tokens, logits=logits)
 
 

@@ -39,11 +39,13 @@ def trained(name):
     """The folder of a checkpoint: in `SPEECHENC_TEST_MODELS` if it is there, else from the hub."""
     from huggingface_hub import snapshot_download
 
+    from speechenc.loading.hub import limit_timeouts
     from speechenc.models.registry import CATALOGUE
 
     local = Path(os.environ.get("SPEECHENC_TEST_MODELS", "."), name)
     if local.is_dir():
         return local
+    limit_timeouts()
     patterns = ["*.json", "merges.txt", "*.safetensors"]
     return Path(snapshot_download(CATALOGUE[name][1].repository, allow_patterns=patterns))
 

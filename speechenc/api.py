@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,8 +51,7 @@ DEFAULT_ALIGNER = f"{DEFAULT_MODEL}:q8_0"
 
 _log = logging.getLogger("speechenc")
 
-Answer = TypeVar("Answer")
-Each = Generator[Answer | AudioError, None, None]
+type Each[Answer] = Generator[Answer | AudioError]
 
 
 class Model:
@@ -152,7 +151,7 @@ class Model:
             return self._transcribe(audio, task)
         return self._align(audio, task) if isinstance(task, Align) else self._ctc(audio, task)
 
-    def _many(
+    def _many[Answer](
         self, join: Callable[[Any], Answer], inputs: Inputs, task: Task, return_errors: bool
     ) -> Each[Answer]:
         from speechenc.pipeline.many import many_results
@@ -232,7 +231,7 @@ class Model:
         placement = LoadOptions(device=self.engine.device.name, threads=self.engine.thread_counts)
         return self._helper(name or DEFAULT_ALIGNER, placement)._ctc_head("align")
 
-    def _helper(self, name: Name, placement: LoadOptions) -> "Model":
+    def _helper(self, name: Name, placement: LoadOptions) -> Model:
         """An aligner or a detector, loaded on first use."""
         name = os.fspath(name)
         with serial_numpy(), self._loading:

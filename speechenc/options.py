@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
 from speechenc.errors import UsageError
 
@@ -87,7 +87,7 @@ class AudioOptions:
     """Setting it ends a pipe; what has come so far makes the result."""
     cancel: threading.Event | None = None
     """Setting it abandons the call, which raises `CancelledError`."""
-    watch: "Callable[[Progress], object] | None" = None
+    watch: Callable[[Progress], object] | None = None
     """Called after each window."""
 
     def __post_init__(self) -> None:
@@ -288,7 +288,6 @@ class RunOptions:
             raise UsageError(f"-j must be 1 or more, not {self.workers}")
 
 
-Options = TypeVar("Options")
 _REPEATABLE = ("manifest", "output", "format")
 """Each takes one value or several, which `RunOptions` holds under its plural."""
 
@@ -297,7 +296,7 @@ def field_names(*kinds: Any) -> set[str]:
     return {each.name for kind in kinds for each in fields(kind)}
 
 
-def options_from(values: Mapping[str, Any], kind: type[Options]) -> Options:
+def options_from[Options](values: Mapping[str, Any], kind: type[Options]) -> Options:
     """Options of that kind, made of those of the values that are its fields."""
     return kind(**{name: values[name] for name in field_names(kind) & values.keys()})
 

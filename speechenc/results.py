@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import chain
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ class Segment:
     no_speech_prob: float | None = None
     """Whisper's probability that this part holds no speech."""
 
-    def later_by(self, seconds: float) -> "Segment":
+    def later_by(self, seconds: float) -> Segment:
         def times(span: Segment | Word) -> dict[str, Any]:
             return {"start": round(span.start + seconds, 3), "end": round(span.end + seconds, 3)}
 
@@ -92,10 +92,7 @@ class Result:
         save(self, path, FormatOptions(**options), id, source)
 
 
-Piece = TypeVar("Piece", bound=Result)
-
-
-class Tally(Generic[Piece]):
+class Tally[Piece: Result]:
     """Passes a result's final pieces on, once, and adds up what describes the whole of it."""
 
     def __init__(self, pieces: Iterable[Piece]) -> None:
@@ -159,10 +156,7 @@ class Transcript(Result):
         return tally.whole(segments=tuple(each for piece in tally for each in piece.segments))
 
 
-Text = TypeVar("Text", bound=Transcript)
-
-
-class TranscriptTally(Tally[Text]):
+class TranscriptTally[Text: Transcript](Tally[Text]):
     """A tally that also adds up how long each language is spoken."""
 
     def __init__(self, pieces: Iterable[Text]) -> None:

@@ -18,9 +18,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, Queue
-from typing import Any, TextIO, TypeVar
-
-Answer = TypeVar("Answer")
+from typing import Any, TextIO
 
 _WAKE_SECONDS = 0.1 if sys.platform == "win32" else None
 _BUSY_SECONDS = 2.0
@@ -141,14 +139,14 @@ def is_readable(pipe: int, seconds: float) -> bool:
         return bool(poll.poll(1000 * seconds))
 
 
-def interruptibly(wait: Callable[[float | None], Answer]) -> Answer:
+def interruptibly[Answer](wait: Callable[[float | None], Answer]) -> Answer:
     """The first true answer of a wait with a timeout. On Windows, Ctrl-C ends no such wait."""
     while not (answer := wait(_WAKE_SECONDS)):
         pass
     return answer
 
 
-def next_in(items: Queue[Answer]) -> Answer:
+def next_in[Answer](items: Queue[Answer]) -> Answer:
     """A queue's next item, for which the wait can be interrupted."""
     while True:
         with suppress(Empty):

@@ -283,3 +283,10 @@ def test_which_of_a_repositorys_files_is_the_companion(own, kind, expected):
     names += [f"mmproj-asr-0.6B-{each}.gguf" for each in ("Q8_0", "bf16")]
     names += ["asr-1.7B-bf16.gguf", "asr-1.7B-Q8_0-00001-of-00002.gguf", "imatrix.gguf", "a.md"]
     assert _best_named(kind, own, names) == expected
+
+
+def test_a_timeout_of_years_still_downloads(hub, checkpoint, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**12)
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 10**12)
+    hub.files = files_of(checkpoint("hubert"))
+    assert family("org/repo") == family(checkpoint("hubert"))

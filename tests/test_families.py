@@ -72,17 +72,17 @@ def test_decoder_logits_after_a_prompt_and_cached_steps(decoder_checkpoint, kern
         prompts = [tokens[n, : lengths[n]].tolist() for n in order]
         if isinstance(network := transcriber.network, LanguageModel):
             embedded = [network.around([], frames[n], prompts[n]) for n in order]
-            requests = [*map(ClipStreams.prefill, streams, embedded)]
+            requests = [*map(ClipStreams.prefill, streams, embedded, strict=True)]
         else:
-            answers([*map(ClipStreams.attend_to, streams, frames)])
-            requests = [*map(ClipStreams.begin, streams, prompts)]
+            answers([*map(ClipStreams.attend_to, streams, frames, strict=True)])
+            requests = [*map(ClipStreams.begin, streams, prompts, strict=False)]
         found, wanted = [*np.concatenate(answers(requests))], [*logits[order, lengths - 1]]
         while lengths.max() < tokens.shape[1]:
             order, lengths = order[::-1], lengths[::-1] + 1
             fed = zip(order, tokens[order, lengths - 1], strict=True)
             found.extend(np.concatenate(answers([streams[n].advance([0], [t]) for n, t in fed])))
             wanted.extend(logits[order, lengths - 1])
-    assert max(map(relative_error, found, wanted)) < LOGIT_ERROR[kind]
+    assert max(map(relative_error, found, wanted, strict=True)) < LOGIT_ERROR[kind]
 
 
 def test_every_family_with_a_decoder_has_stored_logits(checkpoint):

@@ -120,7 +120,7 @@ def test_a_glance_sees_only_its_own_frames(checkpoint):
         views = [(1, np.arange(1500)), (0, np.arange(3, 20)), (1, np.array([7, 2, 900]))]
         streams = [ClipStreams(transcriber.decoder) for _ in range(5)]
         seen = [*sources, *(sources[n][rows] for n, rows in views)]
-        answers([*map(ClipStreams.attend_to, streams, seen)])
+        answers([*map(ClipStreams.attend_to, streams, seen, strict=True)])
         glances = [streams[n].glance(start, [rows], network.logits) for n, rows in views]
         found = np.concatenate(answers(glances))
         expected = np.concatenate(answers([each.begin([start]) for each in streams[2:]]))

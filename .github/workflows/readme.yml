@@ -28,7 +28,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - name: Install and encode
         run: python -m venv .venv && "$BIN/pip" install . && "$BIN/speechenc" encode samples/hello.flac
       - name: Test

@@ -117,5 +117,5 @@ def retimed(pieces: Iterable[CtcTranscript], captions: Captions, name: str) -> R
             sides = anchors.get(numbers[0] - 1), anchors.get(numbers[-1] + 1)
             spans += _between([cues[n] for n in numbers], sides, (whole.start, inf))
     are_heard = tuple(map(bool, heard))
-    segments = tuple(map(_segment, spans, map(joined, texts), words, are_heard))
+    segments = tuple(map(_segment, spans, map(joined, texts), words, are_heard, strict=True))
     return Retimed(**whole.span(), segments=segments, captions=captions, is_heard=are_heard)

@@ -44,7 +44,7 @@ class Block:
         return max(round(time * self.rate) - round(self.start * self.rate), 0)
 
 
-Blocks = Generator[Block, None, None]
+Blocks = Generator[Block]
 
 
 def name_of(audio: Audio) -> str:

@@ -74,7 +74,7 @@ class Endpointer:
             self._follow(sound, first)
         return cut
 
-    def _follow(self, sound: Sound, first: int) -> list[list[int]]:
+    def _follow(self, sound: Sound, first: int) -> list[tuple[int, int]]:
         """Note any speech since the last cut, and return the quiet stretches after its onset."""
         since = max(-((first - self._cut) // HOP), 0)
         if self.onset is None or self.onset >= first + SAMPLE_RATE:  # More may show it was nothing.

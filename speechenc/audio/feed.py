@@ -125,7 +125,7 @@ class Feed:
     def is_live(self) -> bool:
         return self.pace.is_slow if self._live is None else self._live
 
-    def start(self, source: Callable[[], Generator[Floats, None, None]]) -> None:
+    def start(self, source: Callable[[], Generator[Floats]]) -> None:
         """Returns once there are samples, or none will come. The source must heed `stop`."""
         thread = threading.Thread(target=self._fill, args=[source], name="speechenc-feed")
         thread.daemon = True
@@ -191,7 +191,7 @@ class Feed:
         # A process that was suspended has not been kept waiting.
         return min(max(time.perf_counter() - began, 1e-9), 2 * _POLL)
 
-    def _fill(self, source: Callable[[], Generator[Floats, None, None]]) -> None:
+    def _fill(self, source: Callable[[], Generator[Floats]]) -> None:
         try:
             with closing(source()) as pieces:
                 asked = math.inf

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import IO, Any, Protocol, TypeVar
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,7 +26,6 @@ class Decoder(Protocol):
 
 
 AudioLike = Audio | ArrayLike | IO[bytes] | Mapping[str, Any] | tuple[Any, Any] | Decoder
-Options = TypeVar("Options", bound=AudioOptions)
 
 _AUDIO_KEYS = ("audio", "array", "raw", "waveform", "bytes", "path")
 """The first that is set counts: a row often names a `path` that only its maker had."""
@@ -35,7 +34,7 @@ _PCM = {("u", 1), ("i", 1), ("i", 2), ("i", 4)}
 _INT16 = np.iinfo(np.int16)
 
 
-def audio_of(source: AudioLike, options: Options) -> tuple[Audio, Options]:
+def audio_of[Options: AudioOptions](source: AudioLike, options: Options) -> tuple[Audio, Options]:
     """The audio in an object, and the options with any sample rate that came with it."""
     content, rate = _unwrapped(source)
     if isinstance(content, str | os.PathLike):

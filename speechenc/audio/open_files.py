@@ -35,10 +35,10 @@ class OpenFile:
             self.label += f" from byte {self._start}"
 
     @classmethod
-    def of_bytes(cls, data: bytes | bytearray | memoryview, label: str | None = None) -> "OpenFile":
+    def of_bytes(cls, data: bytes | bytearray | memoryview, label: str | None = None) -> OpenFile:
         return cls(io.BytesIO(bytes(data)), label or "the bytes")
 
-    def in_memory(self) -> "OpenFile":
+    def in_memory(self) -> OpenFile:
         """A copy, after which the caller's file may be closed or moved on."""
         with self.borrowed():
             return self.of_bytes(b"".join(iter(lambda: self.read(2**20), b"")), self.label)

@@ -124,7 +124,7 @@ class Loudness:
         cuts = [cut for a, b in pairwise([*edges, count]) for cut in (a, *self._cuts(a, b))]
         return [Phrase(*each) for each in pairwise([*(cut * STEP for cut in cuts), self.seconds])]
 
-    def levelled(self) -> "Loudness":
+    def levelled(self) -> Loudness:
         """The same, with whatever is far softer than the rest, or than is usual, raised.
 
         Decoders learn to ignore what is in the background. Ordinary audio comes back as it is.

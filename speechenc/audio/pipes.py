@@ -24,7 +24,7 @@ _LAST_BYTES = 2**16
 def is_pipe(path: str | int) -> bool:
     try:
         mode = os.stat(0 if path == "-" else path).st_mode  # noqa: PTH116 (a descriptor too)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 

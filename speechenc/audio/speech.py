@@ -113,7 +113,7 @@ def open_speech(audio: Audio, options: AudioOptions) -> Iterator[Speech]:
         return
     feed, opened = Feed(name_of(audio), options, _asked_live(audio, options)), list[Speech]()
 
-    def source() -> Generator[Floats, None, None]:
+    def source() -> Generator[Floats]:
         with _opened(audio, replace(options, stop=feed.stop)) as speech:
             opened.append(speech)
             feed.pace.is_sized = speech.length is not None

@@ -35,7 +35,7 @@ class Windowing:
         length = round(self.length * SAMPLE_RATE) // self.alignment * self.alignment
         return max(length, 2 * context + self.alignment), context
 
-    def resized(self, seconds: float) -> "Windowing":
+    def resized(self, seconds: float) -> Windowing:
         """This plan with windows of at most that length or, for 0, with none at all."""
         if not 0 <= seconds < 1e9:
             raise UsageError(f"--chunk takes seconds, or 0 for one pass, not {seconds:g}")

@@ -8,16 +8,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from speechenc.errors import DeviceError, SpeechencError
-
-Result = TypeVar("Result")
 
 _KILLED = -9  # By SIGKILL, which has no name on Windows.
 
 
-def isolated(call: Callable[[], Result]) -> Result:
+def isolated[Result](call: Callable[[], Result]) -> Result:
     """The result of a picklable call in a new process. Any failure is a `SpeechencError`."""
     # NumPy's idle pool would spin through the first timings.
     environment = {

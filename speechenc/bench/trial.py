@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,8 +22,6 @@ from speechenc.models.decoding.streams import TokenNetwork
 from speechenc.models.layers.joint import Transducer
 from speechenc.models.parameters import Parameters
 from speechenc.system import peak_memory
-
-Result = TypeVar("Result")
 
 _DECODED_SECONDS = 30
 """The most audio that any decoder reads at once."""
@@ -98,7 +95,7 @@ class _Job:
         self.model.engine.meter = None
 
 
-def _at_once(work: Callable[[_Job], Result], jobs: Sequence[_Job]) -> list[Result]:
+def _at_once[Result](work: Callable[[_Job], Result], jobs: Sequence[_Job]) -> list[Result]:
     if len(jobs) == 1:
         return [work(jobs[0])]
     with ThreadPoolExecutor(len(jobs)) as pool:

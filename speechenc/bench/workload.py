@@ -43,16 +43,16 @@ def _fixed_tokens(streams: int, vocabulary: int) -> Iterator[list[int]]:
 
 def _attention_steps(
     engine: Engine, network: TokenNetwork, clips: Sequence[Floats]
-) -> Generator[Floats, None, None]:
+) -> Generator[Floats]:
     """The logits after a prompt, and then after each fixed token."""
     opening = list(range(1, 1 + _OPENING))
     with closing(SharedDecoder(engine, network)) as decoder:
         streams = [ClipStreams(decoder) for _ in clips]
         if isinstance(network, LanguageModel):
             prompts = [network.around(opening, each, opening) for each in clips]
-            requests = [*map(ClipStreams.prefill, streams, prompts)]
+            requests = [*map(ClipStreams.prefill, streams, prompts, strict=True)]
         else:
-            answers([*map(ClipStreams.attend_to, streams, clips)])
+            answers([*map(ClipStreams.attend_to, streams, clips, strict=True)])
             requests = [each.begin(opening) for each in streams]
         yield (first := np.concatenate(answers(requests)))
         for tokens in _fixed_tokens(*first.shape):
@@ -60,9 +60,7 @@ def _attention_steps(
             yield np.concatenate(answers([each.advance([0], [token]) for each, token in pairs]))
 
 
-def _joint_steps(
-    engine: Engine, network: Transducer, clips: Sequence[Floats]
-) -> Generator[Floats, None, None]:
+def _joint_steps(engine: Engine, network: Transducer, clips: Sequence[Floats]) -> Generator[Floats]:
     """The logits at the first frame, and then after each fixed token, a frame further on."""
     paths = transducer.begin(engine, network, clips)
     for tokens in _fixed_tokens(len(clips), network.blank):

@@ -71,7 +71,7 @@ def run(arguments: list[str] | None = None) -> int:
     except (OSError, ImportError) as error:
         print_error(_cause(error))
         return 1
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         return 130
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from speechenc.cli.messages import clock, real_time
-from speechenc.results import Piece, Progress
+from speechenc.results import Progress, Result
 
 if TYPE_CHECKING:
     import rich.progress
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _REDRAW_SECONDS = 0.25
 
 
-def _new_bar() -> "rich.progress.Progress":
+def _new_bar() -> rich.progress.Progress:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
     from rich.table import Column
@@ -35,7 +35,7 @@ def _new_bar() -> "rich.progress.Progress":
 
 
 class _Bar:
-    _bar: "rich.progress.Progress | None" = None
+    _bar: rich.progress.Progress | None = None
 
     def _update(self, label: str, done: float, total: float | None, figures: str) -> None:
         bar = self._bar = self._bar or _new_bar()
@@ -86,7 +86,7 @@ class ProgressBar(_Bar):
         self._drawn = 0.0
         self._number, self._label, self._done, self._began = 0, "", 0.0, 0.0
 
-    def following(self, name: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    def following[Piece: Result](self, name: str, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """The results of one input, whose progress comes to `advance`."""
         self._number, self._done, self._began = self._number + 1, 0.0, time.perf_counter()
         self._label = f"{self._number}/{self._inputs} {name}" if self._inputs > 1 else name

@@ -34,8 +34,8 @@ def run_command(task: type[Task], values: dict[str, Any], also_reads: Sequence[s
     _check_display(plan, process)
     plan.check_outputs([process.plot])
     if plan.destination.is_on_screen:
-        shown, *others = plan.outputs
-        plan = replace(plan, outputs=[_for_reading(shown, plan.request), *others])
+        shown, *rest = plan.outputs
+        plan = replace(plan, outputs=[_for_reading(shown, plan.request), *rest])
     plan = suited_to_outputs(plan)
     with monitor.showing(plan):
         if len(plan.jobs) != 1 or any(each.is_corpus or each.is_recorded for each in plan.outputs):

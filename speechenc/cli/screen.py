@@ -48,8 +48,13 @@ def _with_drafts_shown(console: Console, pieces: Iterator[Transcript]) -> Iterat
     from rich.live import Live
 
     # Warnings go above the draft, where they are not erased with it.
-    shared = {"redirect_stdout": False, "redirect_stderr": sys.stderr.isatty()}
-    draft = Live(console=console, auto_refresh=False, transient=True, **shared)
+    draft = Live(
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=sys.stderr.isatty(),
+    )
     try:
         for piece in pieces:
             if piece.final or not piece.segments:

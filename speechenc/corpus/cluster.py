@@ -80,7 +80,7 @@ class Cluster(ExitStack):
         except (OSError, ValueError, RuntimeError) as error:
             raise DeviceError(f"{address}: cannot reach a Dask scheduler: {error}") from error
 
-    def drafted(self, jobs: list[Job], drafts: list[Drafts]) -> Generator[Drafted, None, None]:
+    def drafted(self, jobs: list[Job], drafts: list[Drafts]) -> Generator[Drafted]:
         client, executor = self._client, self._client.get_executor(pure=False)
 
         def start(batch: list[Job]) -> Future[list[Drafted]]:

@@ -54,7 +54,7 @@ class Job:
         """Whether it can be read only once."""
         return self.path == "-" or is_pipe(self.path)
 
-    def on_channel(self, number: int) -> "Job":
+    def on_channel(self, number: int) -> Job:
         return replace(self, id=f"{self.id}.ch{number}", channel=number)
 
     def audio(self, path: str) -> str | OpenFile:

@@ -122,7 +122,7 @@ class CorpusRun(ExitStack):
 
     def _drafted(
         self, jobs: list[Job], targets: list[Target], pool: WorkerPool | None, in_turn: bool
-    ) -> Generator[Drafted, None, None]:
+    ) -> Generator[Drafted]:
         options, stop = self._plan.request.run, self._spec.task.stop
         drafts = [target.drafts for target in targets if target.drafts]
         if pool is None:
@@ -173,7 +173,11 @@ def run_corpus(
     """
     check_choice("task", task, TASKS)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    options |= {"inputs": [*map(os.fspath, paths)], "manifest": manifest, "output": output}
+    options |= {
+        "inputs": [os.fspath(path) for path in paths],
+        "manifest": manifest,
+        "output": output,
+    }
     if isinstance(model, Model):
         _check_fits_loaded(options)
         name, load = model.origin

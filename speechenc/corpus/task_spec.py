@@ -41,7 +41,7 @@ class TaskSpec:
     digests: tuple[str, ...] = ()
     """The SHA-256 of each GGUF that the results will be recorded as coming from."""
 
-    def portable(self) -> "TaskSpec":
+    def portable(self) -> TaskSpec:
         """The same, for another process."""
         spec = replace(self, loaded=None, base=os.getcwd())  # noqa: PTH109
         task, load = replace(self.task, stop=None, cancel=None, watch=None), self.load

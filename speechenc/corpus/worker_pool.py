@@ -85,7 +85,7 @@ class WorkerPool(ExitStack):
 
     def drafted(
         self, jobs: Iterable[Job], drafts: Sequence[Drafts], in_order: bool
-    ) -> Generator[Drafted, None, None]:
+    ) -> Generator[Drafted]:
         """Each input as it ends. It is decoded and written on its thread while others compute."""
 
         def work(number: int, job: Job) -> Drafted:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,7 +36,6 @@ from speechenc.options import Threads
 if TYPE_CHECKING:
     from speechenc.engines.kernels.instruction_sets import InstructionSet
 
-Result = TypeVar("Result")
 Forward = Callable[[Tensor], Sequence[Tensor]]
 
 
@@ -84,14 +83,14 @@ class Engine:
         """Which kernels run: an instruction set, or `stock`."""
         return self._lowering.name
 
-    def exclusively(self, job: Callable[[], Result]) -> Result:
+    def exclusively[Result](self, job: Callable[[], Result]) -> Result:
         """Run a job that needs many passes with no other thread's in between. Ctrl-C stops it."""
         if self._worker.is_current:  # A part of a job, which is guarded as a whole.
             return job()
         with serial_numpy():
             return self._worker.call(partial(self._guarded, job))
 
-    def _guarded(self, job: Callable[[], Result]) -> Result:
+    def _guarded[Result](self, job: Callable[[], Result]) -> Result:
         with self._turn, self.device.locked(), self.watch.guarding():
             return job()
 
@@ -257,7 +256,7 @@ def thread_counts(backend: str, threads: Threads, teams: int = 1) -> dict[str, i
     return {name: counts[name] for name in ("cpu", backend) if name in counts}
 
 
-def _instruction_set(device: Device, kernels: str | None) -> "InstructionSet | None":
+def _instruction_set(device: Device, kernels: str | None) -> InstructionSet | None:
     kernels = kernels or os.environ.get("SPEECHENC_KERNELS")
     if not device.is_cpu or kernels == "stock":
         return None

@@ -3,11 +3,11 @@
 import ctypes
 import os
 from collections import deque
-from typing import Any, TypeAlias
+from typing import Any
 
 from speechenc.errors import DeviceError
 
-Node: TypeAlias = Any
+type Node = Any
 """A pointer to a `ggml_tensor`."""
 
 # OpenMP's default of 300,000 spins at each barrier burns the time slice that a descheduled

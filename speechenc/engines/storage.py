@@ -109,10 +109,10 @@ class Stored:
         to_float(self.data.ctypes.data, values.ctypes.data_as(_FLOAT_POINTER), values.size)
         return values
 
-    def retyped(self, kind: StorageType) -> "Stored":
+    def retyped(self, kind: StorageType) -> Stored:
         return self if kind == self.type else Stored.of(self.floats(), kind)
 
-    def reshaped(self, *shape: int) -> "Stored":
+    def reshaped(self, *shape: int) -> Stored:
         if math.prod(shape) != math.prod(self.shape):
             raise ValueError(f"cannot reshape {self.shape} to {shape}")
         return replace(self, shape=shape)
@@ -122,13 +122,13 @@ class Stored:
         data = self.data.reshape(self.shape[0], -1).take(numbers, 0).reshape(-1)
         return Stored(self.type, (len(numbers), self.shape[1]), data).floats()
 
-    def part(self, start: int, stop: int) -> "Stored":
+    def part(self, start: int, stop: int) -> Stored:
         """A range of the first axis."""
         step = self.type.size(self.shape[1:])
         shape = (stop - start, *self.shape[1:])
         return replace(self, shape=shape, data=self.data[start * step : stop * step])
 
-    def pieces(self) -> Iterator["Stored"]:
+    def pieces(self) -> Iterator[Stored]:
         """All the rows, a few at a time. Those that have gone by take no memory."""
         rows = self.reshaped(math.prod(self.shape[:-1]), self.shape[-1])
         for start, stop in row_ranges(rows.shape):

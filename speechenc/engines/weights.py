@@ -56,7 +56,7 @@ class Matrix:
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return np.ascontiguousarray(joined.transpose(0, 2, 1))
 
-    def pieces(self, unit: int) -> Iterator["Matrix"]:
+    def pieces(self, unit: int) -> Iterator[Matrix]:
         """The weights, whole `unit`s of outputs at a time. Those gone by take no memory."""
         if self.groups > 1:
             yield self

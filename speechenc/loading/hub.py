@@ -10,7 +10,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from speechenc.errors import ModelError, OutputError, SpeechencError
 from speechenc.loading import hub_cache
@@ -25,10 +25,9 @@ from speechenc.store.checkpoint import (
 )
 from speechenc.store.model_file import ModelFile
 
-Answer = TypeVar("Answer")
-
 _SMALL_FILES = ["*.json", "merges.txt", "*.jinja", "sentencepiece.bpe.model"]
 _TOO_MANY_REQUESTS, _MOST_WAITS, _LONGEST_WAIT = 429, 5, 300
+_DAY = 86400
 
 _log = logging.getLogger("speechenc")
 
@@ -65,9 +64,18 @@ def _cause(error: BaseException) -> str:
     return f"cannot download ({detail}); check the network, or give a local file"
 
 
+def limit_timeouts() -> None:
+    """Users of a mirror may set these to years, which is more than a socket can wait."""
+    from huggingface_hub import constants
+
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, name, min(getattr(constants, name), _DAY))
+
+
 @contextmanager
 def _downloading(place: HubPlace) -> Iterator[None]:
     """Explain any failure, and keep track of the commits that the revision names."""
+    limit_timeouts()
     hub_cache.remember(place)
     try:
         yield
@@ -93,7 +101,7 @@ def _pause_after(error: BaseException, failures: int) -> int | None:
     return seconds if failures <= _MOST_WAITS and seconds <= _LONGEST_WAIT else None
 
 
-def _patiently(request: Callable[[], Answer]) -> Answer:
+def _patiently[Answer](request: Callable[[], Answer]) -> Answer:
     """Make a request that the client would not repeat by itself."""
     failures = 0
     while True:

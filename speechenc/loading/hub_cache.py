@@ -30,7 +30,7 @@ def _history(place: HubPlace) -> Path:
 def _listed(path: Path) -> list[str]:
     try:
         return path.read_text().split()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
 
 

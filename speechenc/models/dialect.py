@@ -6,12 +6,10 @@ import math
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from speechenc.engines.storage import Stored
 from speechenc.store.model_file import ModelFile, setting
-
-Config = TypeVar("Config")
 
 Key = str | Callable[[ModelFile], Any]
 """A metadata key (`a|b` for either), or a function that works the value out; `None` is absent."""
@@ -67,7 +65,7 @@ class Names:
     prefixes: tuple[str, ...] = ("",)
     """What may stand before every tensor name."""
 
-    def read_config(self, file: ModelFile, config: type[Config]) -> Config:
+    def read_config[Config](self, file: ModelFile, config: type[Config]) -> Config:
         values, kinds = {}, typing.get_type_hints(config)
         for item in dataclasses.fields(config):  # type: ignore[arg-type]
             key = self.keys.get(item.name, "")
@@ -113,7 +111,7 @@ class Dialect:
     """Settings of which only one value is supported; `None` if they must be absent."""
     derive: Callable[[ModelFile], Mapping[str, Stored]] | None = None
     """Makes the tensors that the file holds in another shape, under the names they would have."""
-    partner: "Dialect | None" = None
+    partner: Dialect | None = None
     """The dialect of a second file, which holds the decoder."""
     needs_adapter: Callable[[ModelFile], bool] = lambda _: False
     """Whether such a second file is incomplete without the LoRA in a third."""

@@ -124,7 +124,7 @@ def check_shareable(destination: Destination, task: Task) -> None:
 def _identity(place: Name | int) -> tuple[int, int] | None:
     try:
         status = os.stat(place)  # noqa: PTH116 (a descriptor too)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_dev, status.st_ino
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from speechenc.results import Piece
+from speechenc.results import Result
 
 
-def finals(pieces: Iterable[Piece]) -> Iterator[Piece]:
+def finals[Piece: Result](pieces: Iterable[Piece]) -> Iterator[Piece]:
     return (piece for piece in pieces if piece.final)
 
 
-def until_live(pieces: Iterator[Piece]) -> tuple[Iterator[Piece] | None, Iterator[Piece]]:
+def until_live[Piece: Result](
+    pieces: Iterator[Piece],
+) -> tuple[Iterator[Piece] | None, Iterator[Piece]]:
     """The pieces before the first live one, if there are any, and then, in turn, the rest."""
     held = [next(pieces)]
 

@@ -51,7 +51,7 @@ class Chunk:
         """Of the samples as they are read, at a proper level."""
         return Loudness(self.samples).levelled()
 
-    def part(self, span: Span, language: str | None) -> "Chunk":
+    def part(self, span: Span, language: str | None) -> Chunk:
         """It has a recording of its own, so that it does not depend on the order of reading."""
         first, stop = (round(time * SAMPLE_RATE) for time in span)
         start = self.start + first / SAMPLE_RATE

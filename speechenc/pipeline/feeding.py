@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from speechenc.engines.batching.batcher import Batcher
 from speechenc.engines.batching.queue import MOST_IN_A_PASS
@@ -13,14 +13,11 @@ from speechenc.errors import thread_refused
 from speechenc.pipeline.capacity import spare_files, spare_threads
 from speechenc.system import interruptibly
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
-
 _FILES_PER_OUTPUT = 3
 """A draft, and two spools."""
 
 
-def bounded_map(
+def bounded_map[Item, Answer](
     items: Iterable[Item],
     start: Callable[[Item], Future[Answer]],
     room: Callable[[], int],
@@ -39,7 +36,7 @@ def bounded_map(
             yield future.result()
 
 
-def _ended(futures: list[Future[Answer]], seconds: float | None) -> set[Future[Answer]]:
+def _ended[Answer](futures: list[Future[Answer]], seconds: float | None) -> set[Future[Answer]]:
     return wait(futures, seconds, FIRST_COMPLETED).done
 
 
@@ -60,7 +57,7 @@ class Feeder:
         with self._lock:
             return [future for futures in self._busy for future in futures]
 
-    def map(
+    def map[Item, Answer](
         self, work: Callable[[int, Item], Answer], items: Iterable[Item], in_order: bool
     ) -> Iterator[Answer]:
         """`work(number, item)` for each item, where `number` is the least busy batcher's."""

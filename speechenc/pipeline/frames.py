@@ -25,7 +25,7 @@ from speechenc.pipeline.capacity import longest_pass
 from speechenc.pipeline.layer_selection import Selection
 from speechenc.pipeline.steps import Steps
 from speechenc.pipeline.stopwatch import Stopwatch
-from speechenc.results import Embeddings, Excerpt, Layer, Piece, Progress
+from speechenc.results import Embeddings, Excerpt, Layer, Progress, Result
 from speechenc.store.model_file import as_model_error
 
 _PASS_SECONDS = 16
@@ -39,7 +39,7 @@ class FramePipeline:
         self.name, self.engine, self.stopwatch = name, engine, stopwatch
         self.encoder, self.batcher, self._file = network.encoder, engine.batcher, network.file
 
-    def read(
+    def read[Piece: Result](
         self, audio: Audio, options: AudioOptions, stage: Callable[[Speech], Steps[Piece]]
     ) -> Steps[Piece]:
         """What `stage` makes of the audio, which is opened when the first step is asked for."""

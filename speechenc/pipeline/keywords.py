@@ -3,23 +3,20 @@
 import inspect
 from collections.abc import Callable, Generator, Iterable
 from functools import wraps
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, Literal, Protocol, cast, overload
 
 from speechenc.audio.blocks import Audio
 from speechenc.audio.inputs import AudioLike, audio_of
 from speechenc.errors import AudioError
 from speechenc.options import Task
 
-P = ParamSpec("P")
-Options = TypeVar("Options", bound=Task)
-Answer = TypeVar("Answer", covariant=True)
 Inputs = Iterable[AudioLike]
 
 _KEPT = ("__module__", "__name__", "__qualname__", "__doc__")
 """What a wrapper takes over: all but the annotations."""
 
 
-class Many(Protocol[P, Answer]):
+class Many[**P, Answer](Protocol):
     """A `_many` method, which yields errors only if it is asked to."""
 
     @overload
@@ -29,12 +26,12 @@ class Many(Protocol[P, Answer]):
         return_errors: Literal[False] = False,
         *args: P.args,
         **kwargs: P.kwargs,
-    ) -> Generator[Answer, None, None]: ...
+    ) -> Generator[Answer]: ...
 
     @overload
     def __call__(
         self, inputs: Inputs, return_errors: bool, *args: P.args, **kwargs: P.kwargs
-    ) -> Generator[Answer | AudioError, None, None]: ...
+    ) -> Generator[Answer | AudioError]: ...
 
 
 def _sign(call: Callable[..., Any], kind: Callable[..., Any]) -> None:
@@ -45,7 +42,7 @@ def _sign(call: Callable[..., Any], kind: Callable[..., Any]) -> None:
     vars(call)["__signature__"] = inspect.Signature(parameters, return_annotation=returned)
 
 
-def keywords(
+def keywords[**P, Options: Task, Answer](
     kind: Callable[P, Options],
 ) -> Callable[
     [Callable[[Any, Audio, Options], Answer]], Callable[Concatenate[Any, AudioLike, P], Answer]
@@ -63,10 +60,10 @@ def keywords(
     return decorate
 
 
-def many_keywords(
+def many_keywords[**P, Options: Task, Answer](
     kind: Callable[P, Options],
 ) -> Callable[
-    [Callable[[Any, Inputs, Options, bool], Generator[Answer | AudioError, None, None]]],
+    [Callable[[Any, Inputs, Options, bool], Generator[Answer | AudioError]]],
     Many[P, Answer],
 ]:
     """For a method of many inputs."""

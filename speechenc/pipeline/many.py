@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from speechenc.engines.batching.batcher import Batcher
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import Task
 from speechenc.pipeline.feeding import Feeder
-
-Options = TypeVar("Options", bound=Task)
-Answer = TypeVar("Answer")
 
 
 class Cancel(threading.Event):
@@ -31,7 +28,9 @@ class Cancel(threading.Event):
         return super().is_set() or bool(self._outer and self._outer.is_set())
 
 
-def _taken(source: AudioLike, task: Options) -> tuple[Audio, Options] | AudioError | UsageError:
+def _taken[Options: Task](
+    source: AudioLike, task: Options
+) -> tuple[Audio, Options] | AudioError | UsageError:
     """A copy of an input. Whatever gave it may close the file, or reuse the array, for the next."""
     try:
         audio, task = audio_of(source, task)
@@ -51,13 +50,13 @@ def _iterator(inputs: Iterable[AudioLike], method: str) -> Iterator[AudioLike]:
     raise UsageError(f"{method} takes a list or an iterator of inputs, not {type(inputs).__name__}")
 
 
-def many_results(
+def many_results[Options: Task, Answer](
     whole: Callable[[Audio, Options], Answer],
     batcher: Batcher,
     inputs: Iterable[AudioLike],
     task: Options,
     return_errors: bool,
-) -> Generator[Answer | AudioError, None, None]:
+) -> Generator[Answer | AudioError]:
     """`whole` of each input. Any error comes in its turn, after the results before it."""
     sources, cancel = _iterator(inputs, f"{task.name}_many"), Cancel(task.cancel)
     task, failures = replace(task, cancel=cancel), []
@@ -80,7 +79,7 @@ def many_results(
                 return error
             raise
 
-    def results() -> Generator[Answer | AudioError, None, None]:
+    def results() -> Generator[Answer | AudioError]:
         feeder = Feeder([batcher])
         try:
             yield from feeder.map(work, items(), in_order=True)

@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from speechenc.results import CtcTranscript, Embeddings, Progress, Transcript, W
 from speechenc.text.alphabet import Alphabet
 from speechenc.text.segments import must_part, segment_of
 
-Text = TypeVar("Text", bound=Transcript)
-
 _MOST_HELD = 16
 
 _log = logging.getLogger("speechenc")
@@ -35,7 +33,7 @@ class Recognizer(Protocol):
     def validate(self, decoding: DecodeOptions, aligner: Name | None) -> DecodeOptions:
         """The options in their usual form. Raises `UsageError` for those that it cannot follow."""
 
-    def guided_by(self, detection: Detection) -> "Recognizer":
+    def guided_by(self, detection: Detection) -> Recognizer:
         """The same, for only the speech that a detector finds, or else `UsageError`."""
 
     def recognize(
@@ -112,7 +110,7 @@ def _keeping_drafts(steps: Steps[CtcTranscript]) -> Steps[CtcTranscript]:
         if has_draft and not is_due and len(held) < _MOST_HELD:
             continue
         whole, excerpts = CtcTranscript.join(a for a, _ in held), [b.excerpt for _, b in held]
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(each, name) for each in excerpts])
             for name in ("samples", "frames", "times")
         }
@@ -120,7 +118,7 @@ def _keeping_drafts(steps: Steps[CtcTranscript]) -> Steps[CtcTranscript]:
         yield whole, replace(progress, seconds=whole.duration, excerpt=excerpt)
 
 
-def warn_if_empty(pieces: Iterator[Text], name: str) -> Iterator[Text]:
+def warn_if_empty[Text: Transcript](pieces: Iterator[Text], name: str) -> Iterator[Text]:
     """The same pieces. A model that is quantised too far, say, may fail without a word."""
     is_empty = True
     for piece in pieces:

@@ -7,12 +7,12 @@ from speechenc import forks
 from speechenc.engines.batching.calls import calling
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.options import AudioOptions
-from speechenc.results import Piece, Progress
+from speechenc.results import Progress, Result
 
-Steps = Generator[tuple[Piece, Progress], None, None]
+type Steps[Piece: Result] = Generator[tuple[Piece, Progress]]
 
 
-def watched(steps: Steps[Piece], options: AudioOptions) -> Iterator[Piece]:
+def watched[Piece: Result](steps: Steps[Piece], options: AudioOptions) -> Iterator[Piece]:
     """The pieces alone. Their progress goes to the `watch` of the options.
 
     Each is made within `serial_numpy` and `calling`, but not what the caller does between them.

@@ -4,11 +4,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from speechenc.engines.batching.calls import own_time
-
-Item = TypeVar("Item")
 
 
 class Stopwatch:
@@ -31,7 +28,7 @@ class Stopwatch:
                 if outer:
                     self.seconds[outer] -= elapsed
 
-    def pulling(self, name: str, items: Iterable[Item]) -> Iterator[Item]:
+    def pulling[Item](self, name: str, items: Iterable[Item]) -> Iterator[Item]:
         """Count the time spent waiting for each item."""
         iterator = iter(items)
         while True:

@@ -33,7 +33,7 @@ class ChunkRecognizer:
     def validate(self, decoding: DecodeOptions, aligner: Name | None) -> DecodeOptions:
         return self.transcriber.validate(decoding)
 
-    def guided_by(self, detection: Detection) -> "ChunkRecognizer":
+    def guided_by(self, detection: Detection) -> ChunkRecognizer:
         guided = copy.copy(self)
         guided._detection = detection
         return guided

@@ -5,11 +5,9 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from speechenc.server.refusals import refusal_for
-
-Answer = TypeVar("Answer")
 
 
 class Job:
@@ -24,14 +22,14 @@ class Job:
         """Closed on the job's thread, after its last call."""
         self._thread = ThreadPoolExecutor(1, "speechenc-request")
 
-    async def call(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
+    async def call[Answer](self, function: Callable[..., Answer], *arguments: Any) -> Answer:
         """Any failure comes as its `Refusal`."""
         try:
             return await asyncio.wrap_future(self._thread.submit(function, *arguments))
         except Exception as error:
             raise refusal_for(error) from error
 
-    async def each(self, items: Iterator[Answer]) -> AsyncIterator[Answer]:
+    async def each[Answer](self, items: Iterator[Answer]) -> AsyncIterator[Answer]:
         while (item := await self.call(next, items, None)) is not None:
             yield item
 

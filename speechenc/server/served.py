@@ -76,10 +76,10 @@ class ServedModel:
             task = replace(task, prompt=text[first:] or text)
         return replace(task, aligner=self._aligner if task.words else None)
 
-    def run(self, audio: AudioLike, task: Task) -> Generator[Any, None, None]:
+    def run(self, audio: AudioLike, task: Task) -> Generator[Any]:
         """`Model.run`, under this model's id. Wrong options raise at once."""
 
-        def renamed(pieces: Iterator[Any]) -> Generator[Any, None, None]:
+        def renamed(pieces: Iterator[Any]) -> Generator[Any]:
             with self._hiding_path():
                 yield from (replace(piece, model=self.id) for piece in pieces)
 

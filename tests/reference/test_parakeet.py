@@ -60,7 +60,7 @@ def test_frames_text_and_word_times_at_f16(clips, expected):
 def test_frames_at_q8_0(q8_0, clips, expected):
     with speechenc.load(q8_0) as model:
         found = [layer_of(model, clip, "output") for clip in clips]
-    frames = map(cosines, found, (each for each, _, _ in expected))
+    frames = map(cosines, found, (each for each, _, _ in expected), strict=True)
     assert np.concatenate(list(frames)).mean() >= COSINE["q8_0"]
 
 

@@ -91,7 +91,7 @@ def json_rows(entries: list[Entry], translates: bool) -> Iterator[Row]:
 def _seconds(place: str, value: Any) -> float:
     try:
         seconds = float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         seconds = math.nan
     if not (0 <= seconds < math.inf or seconds == -1):
         raise UsageError(f"{place}: {value!r} is not a time; give seconds, such as 1.5")

@@ -5,16 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from typing import Any, TypeVar
+from typing import Any
 
 from speechenc.engines.batching.calls import CANCELLED, Call, current_call, waits
 from speechenc.engines.batching.jobs import Job, Request, Work, answers, once
 from speechenc.engines.batching.queue import MOST_IN_A_PASS, Queue
 from speechenc.engines.threads.numpy_pool import serial_numpy
 from speechenc.errors import CancelledError, SpeechencError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _SLICE = 0.05
 """Seconds of passes, after which the engine is free for a moment, say to load a decoder."""
@@ -46,7 +43,7 @@ class Batcher:
         with self._lock:
             return round(2 / min(self._usual_shares.values(), default=0.5))
 
-    def __call__(
+    def __call__[Item, Result](
         self,
         key: Hashable,
         function: Callable[[list[Item]], Sequence[Result]],
@@ -60,7 +57,7 @@ class Batcher:
         self._note_share(False, sum(request.share for request in requests))
         return self._run(map(once, requests), 0)
 
-    def streams(self, works: Sequence[Work[Result]], holds: float) -> list[Result]:
+    def streams[Result](self, works: Sequence[Work[Result]], holds: float) -> list[Result]:
         """The result of each work, which `holds` that much of a batch from its start to its end.
 
         Works that make the same requests get their answers in order.
@@ -74,7 +71,7 @@ class Batcher:
             share = min(max(share, 1 / MOST_IN_A_PASS), 1)
             self._usual_shares[is_held] = usual + (share - usual) / 4
 
-    def _run(self, works: Iterable[Work[Result]], holds: float) -> list[Result]:
+    def _run[Result](self, works: Iterable[Work[Result]], holds: float) -> list[Result]:
         call, began = current_call(), time.perf_counter()
         jobs = [Job(work, call, holds) for work in works]
         with serial_numpy():
@@ -169,7 +166,7 @@ def _serve(batch: list[Job]) -> None:
         _serve([job])
 
 
-def _results(futures: list[Future[Result]], call: Call) -> list[Result]:
+def _results[Result](futures: list[Future[Result]], call: Call) -> list[Result]:
     while True:
         call.check()
         done, pending = wait(futures, _POLL, FIRST_EXCEPTION)

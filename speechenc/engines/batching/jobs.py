@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from speechenc.engines.batching.calls import Call
-
-Result = TypeVar("Result")
 
 _TINY_SECONDS, _CLASS_RATIO = 5, 6
 
@@ -23,7 +21,7 @@ class Request(NamedTuple):
     """How much of a pass it fills."""
 
 
-Work = Generator[Request, Any, Result]
+type Work[Result] = Generator[Request, Any, Result]
 
 
 def answers(requests: Sequence[Request]) -> Sequence[Any]:

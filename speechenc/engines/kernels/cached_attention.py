@@ -81,7 +81,9 @@ def cached_attention(
                 entries = [pool.row(head) + number * (2 * len(size)) for number in numbers]
                 for entry in entries:
                     (entry + _ENTRIES_AHEAD * 2 * len(size)).prefetch(2 * len(size))
-                terms = [map(Value.__mul__, query, vectors(entry)) for entry in entries]
+                terms = [
+                    map(Value.__mul__, query, vectors(entry), strict=True) for entry in entries
+                ]
                 scores = fold_each([reduce(Value.__add__, each) for each in terms], Value.__add__)
                 scores = code.first_lanes(last + 1 - first).select(scores, MASKED)
                 highest = scores.reduce_max().max(peak.value)

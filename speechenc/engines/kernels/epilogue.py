@@ -82,7 +82,7 @@ class Epilogue(NamedTuple):
             if isinstance(post_op, Activation):
                 values = in_step(partial(activate, function=post_op), values)
             else:
-                values = list(map(partial(apply, post_op, operand), values, parts))
+                values = list(map(partial(apply, post_op, operand), values, parts, strict=True))
         return values
 
     def _address(self, row: Pointer, column: Value) -> Pointer:
@@ -121,7 +121,9 @@ class Epilogue(NamedTuple):
         def values_at(number: Value) -> list[Value]:
             row, column = place(number)
             parts = block_lanes(code, layout, column, stop)
-            return list(map(Lanes.masked, parts, self._finished(compute, rows, row, parts)))
+            return list(
+                map(Lanes.masked, parts, self._finished(compute, rows, row, parts), strict=True)
+            )
 
         store_input_blocks(code, layout, count, block_at, values_at)
 

@@ -12,7 +12,6 @@ of the int32, their input has the sum of its block.
 
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
 
 from speechenc.engines.kernels.instruction_sets import Arithmetic, InstructionSet, Precision
 from speechenc.engines.kernels.values import Value
@@ -21,14 +20,12 @@ BLOCK_MULTIPLE = 8
 _ROTATED_MULTIPLE = 16
 MIDDLE_LEVEL = 8
 
-Count = TypeVar("Count", int, Value)
 
-
-def divide_up(count: Count, size: Count | int) -> Count:
+def divide_up[Count: (int, Value)](count: Count, size: Count | int) -> Count:
     return (count + size - 1) // size
 
 
-def round_up(count: Count, size: int) -> Count:
+def round_up[Count: (int, Value)](count: Count, size: int) -> Count:
     return divide_up(count, size) * size
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
 if TYPE_CHECKING:
     from speechenc.engines.kernels.code import Code
 
-Type: TypeAlias = Any
+type Type = Any
 
 F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -218,5 +218,5 @@ def fold_each(vectors: Sequence[Value], combine: Callable[[Value, Value], Value]
     return vectors[0]
 
 
-Operand: TypeAlias = Value | float
-Index: TypeAlias = Value | int
+type Operand = Value | float
+type Index = Value | int

@@ -30,7 +30,7 @@ class ResidentCache:
         """How many rows to attend to, under a mask, for those in use."""
         return rows + -rows % _FLASH_ROWS if self.is_flash else rows
 
-    def copy_from(self, smaller: "ResidentCache") -> None:
+    def copy_from(self, smaller: ResidentCache) -> None:
         """Fill the first rows. They go through the host, since ggml copies only equal shapes."""
         data = np.empty(ggml.ggml_nbytes(smaller.node), np.uint8)
         ggml.ggml_backend_tensor_get(smaller.node, data.ctypes.data, 0, data.nbytes)

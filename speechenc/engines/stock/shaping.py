@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from speechenc.engines.graph import Graph
 from speechenc.engines.native import Node, ggml
 from speechenc.engines.stock.abilities import Abilities
 from speechenc.engines.tensor import PADDING, Segments
-
-Made = TypeVar("Made")
 
 FLOAT = 4
 _FEW_ROWS = 16  # Up to this many, CUDA has kernels of its own in place of cuBLAS.
@@ -25,7 +23,7 @@ class Shaping:
         self.make = graph.make
         self._derived: dict[tuple[object, ...], tuple[Indices, Any]] = {}
 
-    def derived(self, function: Callable[..., Made], table: Indices, *arguments: int) -> Made:
+    def derived[Made](self, function: Callable[..., Made], table: Indices, *arguments: int) -> Made:
         """`function(table, *arguments)`, called once: a model's blocks share their tables."""
         if (key := (function, id(table), *arguments)) not in self._derived:
             self._derived[key] = table, function(table, *arguments)  # The id must stay taken.

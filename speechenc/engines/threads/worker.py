@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from speechenc import forks
 from speechenc.engines.graph import Arena
@@ -16,7 +16,6 @@ from speechenc.engines.threads.counts import polling
 from speechenc.errors import UsageError, thread_refused
 from speechenc.system import interruptibly
 
-Result = TypeVar("Result")
 _Jobs = SimpleQueue[tuple[Future[Any], list[Callable[[], Any]]] | None]
 
 
@@ -76,7 +75,7 @@ class Worker:
         if self._is_closed:
             raise UsageError("the model has been closed")
 
-    def call(self, job: Callable[[], Result]) -> Result:
+    def call[Result](self, job: Callable[[], Result]) -> Result:
         """Run a job for another thread, and stop it if that thread's wait is interrupted."""
         is_abandoned = False
 
@@ -96,7 +95,7 @@ class Worker:
                 self.interrupt()
                 wait([future])
 
-    def submit(self, future: Future[Result], job: Callable[[], Result]) -> None:
+    def submit[Result](self, future: Future[Result], job: Callable[[], Result]) -> None:
         """Queue a job, whose outcome goes to `future`."""
 
         def run() -> Result:

@@ -44,7 +44,7 @@ class Pending:
     segments: Segments | None = None
     """The result's segments, if a post-op differs from one to the next."""
 
-    def then(self, post_op: PostOp | Activation, operand: object = None) -> "Pending":
+    def then(self, post_op: PostOp | Activation, operand: object = None) -> Pending:
         post_ops = (*self.post_ops, (post_op, operand))
         return Pending(self.kernel, self.arguments, post_ops, self.segments)
 

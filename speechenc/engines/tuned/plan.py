@@ -33,7 +33,7 @@ _BUFFER, _SHAPE, _DATA = (
 )
 
 
-def _shape(rows: int, stride: int) -> "array[int]":
+def _shape(rows: int, stride: int) -> array[int]:
     """A node's `ne` and `nb`, which follow each other."""
     return array("q", (stride // FLOAT, rows, 1, 1, FLOAT, stride, rows * stride, rows * stride))
 

@@ -8,10 +8,7 @@ hides its value: code that would branch on it fails at once, and not at the next
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
-from typing import Any, NoReturn, ParamSpec, TypeVar
-
-P = ParamSpec("P")
-Result = TypeVar("Result")
+from typing import Any, NoReturn
 
 
 class Variable:
@@ -20,7 +17,7 @@ class Variable:
     __slots__ = ("_trace",)
     __hash__ = object.__hash__
 
-    def __init__(self, trace: "Trace") -> None:
+    def __init__(self, trace: Trace) -> None:
         self._trace = trace
 
     def __getattr__(self, name: str) -> Any:
@@ -86,7 +83,7 @@ def _gather(*items: object) -> tuple[object, ...]:
     return items
 
 
-def derive(function: Callable[..., Result], *arguments: Any) -> Result:
+def derive[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a pure function or, if a variable is among its arguments, make a variable of that."""
     if function is not _gather and tuple in map(type, arguments):  # They may hold variables.
         arguments = tuple([derive(_gather, *a) if type(a) is tuple else a for a in arguments])
@@ -97,7 +94,7 @@ def derive(function: Callable[..., Result], *arguments: Any) -> Result:
     return function(*arguments)
 
 
-def traced(function: Callable[P, Result]) -> Callable[P, Result]:
+def traced[**P, Result](function: Callable[P, Result]) -> Callable[P, Result]:
     """Let a pure function take variables, by position. Its other arguments must be hashable."""
 
     @wraps(function)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from speechenc.arrays import Floats
 from speechenc.engines.batching.jobs import Work
@@ -13,15 +13,11 @@ from speechenc.models.decoding.transcriber import MOST_STREAMS, ChunkTranscript,
 from speechenc.models.layers.language_model import LanguageModel
 from speechenc.results import Segment
 
-Config = TypeVar("Config")
-Result = TypeVar("Result")
-Network = TypeVar("Network", bound=TokenNetwork)
-
 _TOKENS_PER_SECOND = 20
 """Far more than anyone speaks, in any script."""
 
 
-class AttentionTranscriber(Transcriber, Generic[Config, Network]):
+class AttentionTranscriber[Config, Network: TokenNetwork](Transcriber):
     config: Config
     network: Network
 
@@ -54,7 +50,7 @@ class AttentionTranscriber(Transcriber, Generic[Config, Network]):
     def decoder(self) -> SharedDecoder:
         return SharedDecoder(self.engine, self.network)
 
-    def together(self, works: Sequence[Work[Result]], beam: int) -> list[Result]:
+    def together[Result](self, works: Sequence[Work[Result]], beam: int) -> list[Result]:
         """Run the work of each clip, beside any that is under way."""
         return self.engine.batcher.streams(works, beam / MOST_STREAMS)
 
@@ -78,7 +74,7 @@ class AttentionTranscriber(Transcriber, Generic[Config, Network]):
         )
 
 
-class ChatTranscriber(AttentionTranscriber[Config, LanguageModel]):
+class ChatTranscriber[Config](AttentionTranscriber[Config, LanguageModel]):
     """A language model, which reads the audio as a part of its prompt."""
 
     def answers(

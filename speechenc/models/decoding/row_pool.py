@@ -29,7 +29,7 @@ class RowPool:
 
     def take(self, count: int) -> Indices:
         """The lowest rows that are free."""
-        if (missing := count - np.count_nonzero(~self._is_taken)) > 0:
+        if (missing := count - int(np.count_nonzero(~self._is_taken))) > 0:
             self._is_taken = np.append(self._is_taken, np.zeros(_rounded_up(missing), bool))
         rows = np.flatnonzero(~self._is_taken)[:count].astype(np.int32)
         self._is_taken[rows] = True
@@ -37,7 +37,7 @@ class RowPool:
 
     def give_back(self, rows: Indices) -> None:
         self._is_taken[rows] = False
-        highest = np.flatnonzero(self._is_taken).max(initial=-1)
+        highest = int(np.flatnonzero(self._is_taken).max(initial=-1))
         self._is_taken = self._is_taken[: _rounded_up(highest + 1)]
 
     def index(

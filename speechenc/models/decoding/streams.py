@@ -41,7 +41,7 @@ class TokenNetwork(Protocol):
 class _Feed(NamedTuple):
     """One clip's part of a step: a token for each of its streams, or all those of its prompt."""
 
-    clip: "ClipStreams"
+    clip: ClipStreams
     tokens: Sequence[int]
     streams: Sequence[int]
     positions: Sequence[int]
@@ -75,7 +75,7 @@ class SharedDecoder:
         self.tokens, self.sources = RowPool(engine, *shape), RowPool(engine, *shape)
 
     @contextmanager
-    def opened(self) -> Iterator["ClipStreams"]:
+    def opened(self) -> Iterator[ClipStreams]:
         streams = ClipStreams(self)
         try:
             yield streams
@@ -90,7 +90,8 @@ class SharedDecoder:
     def cache_sources(self, items: list[_Source]) -> list[list[Floats]]:
         clips, rows, counts = zip(*items, strict=True)
         writes = np.concatenate(rows)
-        index = self.sources.index([writes[:1]], *np.zeros((2, len(writes)), np.int32), writes)
+        zeros = np.zeros_like(writes)
+        index = self.sources.index([writes[:1]], zeros, zeros, writes)
 
         def forward(frames: Tensor) -> list[Tensor]:
             pairs = self.network.source_keys(frames)
@@ -115,7 +116,7 @@ class SharedDecoder:
         def forward(x: Tensor) -> list[Tensor]:
             caches = [LayerCache(cache, index, True, None) for cache in self.tokens.caches]
             states = self.network.forward(x, caches)
-            last = ops.lookup(states, np.cumsum(lengths) - 1, (1,) * len(lengths))
+            last = ops.lookup(states, np.cumsum(lengths, dtype=np.int32) - 1, (1,) * len(lengths))
             return [self.network.logits(last), *(each for cache in caches for each in cache.writes)]
 
         return [logits for [logits] in self._engine.run("prefill", forward, prompts, (index,))]
@@ -175,7 +176,10 @@ class SharedDecoder:
 
     def _caches(self, index: CacheIndex, source: CacheIndex | None = None) -> list[LayerCache]:
         blocks = zip(self.tokens.caches, self.sources.caches, strict=True)
-        return [LayerCache(own, index, False, source and (cross, source)) for own, cross in blocks]
+        return [
+            LayerCache(own, index, False, (cross, source) if source else None)
+            for own, cross in blocks
+        ]
 
 
 class ClipStreams:

@@ -78,4 +78,4 @@ class GraniteTranscriber(ChatTranscriber[DecoderConfig]):
         for clip in clips:
             clip.recording.language = options.language and usual_code(options.language)
         found = self.answers(before, clips, after, {self.config.end_token}, options.beam)
-        return list(map(self.whole_clip, clips, found))
+        return list(map(self.whole_clip, clips, found, strict=True))

@@ -69,7 +69,8 @@ def _folded_batch_norm(parameters: Parameters, width: int) -> tuple[Floats, Floa
     gain, shift = parameters.array("weight", width, role=Role.GAIN), parameters.array("bias", width)
     if not (parameters.has("running_mean") or parameters.has("running_var")):
         return gain, shift
-    gain = gain / np.sqrt(parameters.array("running_var", width, role=Role.GAIN) + np.float32(1e-5))
+    variance = parameters.array("running_var", width, role=Role.GAIN)
+    gain = np.divide(gain, np.sqrt(variance + np.float32(1e-5)), dtype=np.float32)
     return gain, shift - parameters.array("running_mean", width) * gain
 
 

@@ -22,4 +22,4 @@ class MoonshineTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
             )
             works.append(self.continued(clip.frames, [config.start_token], search))
         found = self.together(works, options.beam)
-        return list(map(self.whole_clip, clips, found))
+        return list(map(self.whole_clip, clips, found, strict=True))

@@ -52,4 +52,4 @@ class SeamlessTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
             search = Search(limit, {config.end_token}, options.beam, _never_pad)
             works.append(self.continued(clip.frames, [config.start_token, token], search))
         found = self.together(works, options.beam)
-        return list(map(self.whole_clip, clips, found))
+        return list(map(self.whole_clip, clips, found, strict=True))

@@ -50,7 +50,8 @@ def _fold_weight_norm(checkpoint: ModelFile) -> dict[str, Stored]:
             if stem != name and stem + direction_name in checkpoint.tensors:
                 direction = checkpoint.tensors[stem + direction_name].floats()
                 norms = np.sqrt(np.square(direction, dtype=np.float64).sum((0, 1)))
-                folded[f"{stem}weight"] = Stored.of(direction * (length.floats() / norms))
+                weight = direction * (length.floats() / norms)
+                folded[f"{stem}weight"] = Stored.of(weight.astype(np.float32))
     return folded
 
 

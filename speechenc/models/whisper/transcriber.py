@@ -119,7 +119,7 @@ class WhisperTranscriber(AttentionTranscriber[DecoderConfig, TextDecoder]):
     def transcribe(self, clips: Sequence[Clip], options: DecodeOptions) -> list[ChunkTranscript]:
         earlier = self._earlier_text(options)
         works = [self._read(clip, earlier, options) for clip in clips]
-        return list(map(self._transcript, clips, self.together(works, options.beam)))
+        return list(map(self._transcript, clips, self.together(works, options.beam), strict=True))
 
     def _read(self, clip: Clip, earlier: list[int], options: DecodeOptions) -> Work[_Reading]:
         config, hearing = self.config, Hearing("en", ChunkTranscript((), language="en"))

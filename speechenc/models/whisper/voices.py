@@ -71,7 +71,7 @@ def hearing(clip: Clip, logits: Floats, codes: list[str], forced: str | None) ->
     if forced or (speech[0] >= SURE and (not last or seconds >= _LEAST_DECIDING)):
         clip.recording.language = language
     fits = likeliest if forced else chances[:, codes.index(language)]
-    whole, *voices = map(Voice, speech.tolist(), fits.tolist())
+    whole, *voices = map(Voice, speech.tolist(), fits.tolist(), strict=True)
     voices = voices if knows_phrases else []
     known = clip.recording.language
     return Hearing(language, ChunkTranscript((), language=known, voice=whole, voices=voices))

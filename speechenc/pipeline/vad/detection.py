@@ -102,7 +102,7 @@ class Detection:
 
         def forward(x: Tensor) -> tuple[Tensor, Tensor]:
             ends = np.cumsum(x.segments)
-            table = ends[:, None] + np.arange(-spare, 0)
+            table = (ends[:, None] + np.arange(-spare, 0)).astype(np.int32)
             states = ops.lookup(x, table, (1,) * len(ends))
             if states.width > len(state):
                 states, _ = states.split(len(state), states.width - len(state))
