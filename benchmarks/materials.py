@@ -10,6 +10,7 @@ import soundfile
 
 import speechenc
 from benchmarks.contenders import CONTENDERS, RATE, Job, Setup
+from reference import save_published
 from reference.corpus import read, trained, transcripts
 from speechenc.audio.pauses import utterances
 from speechenc.audio.windows import windows
@@ -23,20 +24,13 @@ SPREAD = 0.05
 _TRAINED = ("moonshine", "wav2vec2", "whisper", "w2v-bert", "parakeet")
 
 
-def _save_random(name, folder):
-    from reference import family_modules
-
-    makers = [getattr(module, "PUBLISHED", {}) for module in family_modules()]
-    next(each[name] for each in makers if name in each)(folder)
-
-
 def prepare(name, folder, threads, only=""):
     """Random weights at the published size stand in for a model whose own cannot be had."""
     folder.mkdir(parents=True, exist_ok=True)
     is_trained = name.startswith(_TRAINED)
     setup = Setup(trained(name) if is_trained else folder / "random", folder, threads=threads)
     if not is_trained:
-        setup.made("random", partial(_save_random, name))
+        setup.made("random", partial(save_published, name))
     readers = (each for each in CONTENDERS if each.startswith(("speechenc", "transcribe.cpp")))
     for kind in {"q8_0", *(each.split()[1] for each in readers if re.search(only, each))}:
         setup.made(setup.gguf(kind).name, partial(speechenc.convert, setup.checkpoint, type=kind))
