@@ -151,4 +151,4 @@ def _in_row(row: Mapping[str, Any]) -> tuple[Any, Any]:
         raise AudioError(
             "the row has several sample rates; give a batch's rows to a `_many` method"
         )
-    return content, rate.item() if hasattr(rate, "item") else rate
+    return content, rate.item() if rate is not None and hasattr(rate, "item") else rate

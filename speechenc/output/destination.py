@@ -87,7 +87,7 @@ def _paired(
         return [*named, *zip(unnamed, formats, strict=True)]
     if len(formats) > 1 and len(unnamed) > 1:
         raise UsageError(f"give one -f for all of {', '.join(unnamed)}, or one for each")
-    return [*named, *product(unnamed, formats or [None])]
+    return [*named, *(product(unnamed, formats) if formats else product(unnamed, [None]))]
 
 
 def _destination(
