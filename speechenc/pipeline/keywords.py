@@ -1,6 +1,7 @@
 """Methods that are written for an object of options, and called with its fields as keywords."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Generator, Iterable
 from functools import wraps
 from typing import Any, Concatenate, Literal, Protocol, cast, overload
@@ -37,7 +38,8 @@ class Many[**P, Answer](Protocol):
 def _sign(call: Callable[..., Any], kind: Callable[..., Any]) -> None:
     """Show the options' fields in `help`, in place of `*args` and `**kwargs`."""
     own = inspect.signature(call, follow_wrapped=False)
-    parameters = [*[*own.parameters.values()][:-2], *inspect.signature(kind).parameters.values()]
+    options = inspect.signature(kind, annotation_format=Format.FORWARDREF)  # It lacks `Progress`.
+    parameters = [*[*own.parameters.values()][:-2], *options.parameters.values()]
     returned = inspect.signature(call).return_annotation
     vars(call)["__signature__"] = inspect.Signature(parameters, return_annotation=returned)
 
