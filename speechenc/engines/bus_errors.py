@@ -7,6 +7,7 @@ pass goes on, and its `Watch` then refuses the result. Only the command takes ov
 import ctypes
 import mmap
 import signal
+import sys
 from ctypes import c_int, c_int64, c_size_t, c_void_p
 
 from speechenc.mapping import changed_files
@@ -15,6 +16,8 @@ _MAP_FIXED = 0x10
 
 
 def _blank_changed_files(number: int) -> None:
+    if sys.platform == "win32":
+        return
     libc, files = ctypes.CDLL(None), changed_files()
     if not files:
         libc.signal(number, None)
@@ -32,5 +35,5 @@ _handler = ctypes.CFUNCTYPE(None, c_int)(_blank_changed_files)
 
 
 def survive_cut_files() -> None:
-    if hasattr(signal, "SIGBUS"):  # Windows lets nobody shorten a file that is mapped.
+    if sys.platform != "win32":  # Windows lets nobody shorten a file that is mapped.
         ctypes.CDLL(None).signal(signal.SIGBUS, _handler)

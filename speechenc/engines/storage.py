@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -61,7 +62,7 @@ def release_pages(view: object) -> None:
     """Take the file that an array or memoryview maps out of resident memory. It stays readable."""
     while isinstance(view, np.ndarray | memoryview):
         view = view.base if isinstance(view, np.ndarray) else view.obj
-    if isinstance(view, mmap.mmap) and hasattr(view, "madvise") and memoryview(view).readonly:
+    if sys.platform != "win32" and isinstance(view, mmap.mmap) and memoryview(view).readonly:
         view.madvise(mmap.MADV_DONTNEED)
 
 

@@ -5,6 +5,7 @@ Nothing here loads ggml, so that it can be called first.
 
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -55,8 +56,8 @@ def configure_process(cpu_mask: str | None = None, wait: Wait | None = None) -> 
         os.environ["OMP_WAIT_POLICY"] = _POLICIES[wait]
         os.environ.pop("GOMP_SPINCOUNT", None)
     if cpu_mask is not None:
-        if not hasattr(os, "sched_setaffinity"):
-            raise UsageError("--cpu-mask needs a system that can pin threads, such as Linux")
+        if sys.platform != "linux":
+            raise UsageError("--cpu-mask needs Linux")
         wanted, allowed = _cpus_in(cpu_mask), os.sched_getaffinity(0)
         if not wanted or wanted - allowed:
             choices = ",".join(map(str, sorted(allowed)))
