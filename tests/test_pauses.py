@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speechenc.audio.pauses import halves, holds_speech, utterances
+from speechenc.audio.pauses import halves, holds_speech, percentile, utterances
 
 RATE = 16000
 
@@ -106,3 +106,10 @@ def test_halves_of_anything_are_near_the_middle(count):
     for samples in (talk(3)[:count], np.zeros(count, np.float32)):
         assert count // 4 <= halves(samples) <= 3 * count // 4
         assert 0 < halves(samples) < count
+
+
+@pytest.mark.parametrize("shape", [(1,), (2,), (51,), (34, 5)])
+@pytest.mark.parametrize("percent", [10, 50, 95])
+def test_percentiles_are_those_of_numpy(shape, percent):
+    values = np.random.default_rng(0).standard_normal(shape, np.float32)
+    assert percentile(values, percent) == pytest.approx(np.percentile(values, percent, 0), abs=1e-6)

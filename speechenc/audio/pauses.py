@@ -3,6 +3,7 @@
 Sound is measured against the recording's own background, so the volume makes no difference.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -49,6 +50,14 @@ class Utterance:
         return self.start + len(self.samples)
 
 
+def percentile(values: Floats, percent: float) -> Floats:
+    """Along the first axis. NumPy's own takes several times as long, and imports `numpy.ma`."""
+    ordered, place = np.sort(values, 0), (len(values) - 1) * percent / 100
+    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
+    between: Floats = low + (high - low) * (place % 1)
+    return between
+
+
 def smoothed(values: Floats, frames: int) -> Floats:
     """The moving average along the first axis, over an odd number of frames."""
     edges = [(frames // 2, frames // 2)] + [(0, 0)] * (values.ndim - 1)
@@ -70,7 +79,7 @@ def runs(flags: NDArray[np.bool_]) -> list[list[int]]:
 
 def _above_background(power: Floats) -> Floats:
     decibels = 10 * np.log10(power)
-    rise: Floats = decibels - np.percentile(decibels, 10, axis=0)
+    rise: Floats = decibels - percentile(decibels, 10)
     return rise
 
 
@@ -87,8 +96,8 @@ class Sound:
         self.is_faint = bool(power[:, _BANDS[0] :].mean() < 2 * _FAINTEST)
         # Each bin counts alike, so that neither hum nor rumble speaks for its whole band.
         # What leaks from a hum into other bins beats slowly, so it is drowned first.
-        power += 1e-3 * np.percentile(power[::3, :_HUM_BINS], 10, axis=0).max() * _LEAKAGE
-        power /= np.median(power[::3], axis=0)
+        power += 1e-3 * percentile(power[::3, :_HUM_BINS], 10).max() * _LEAKAGE
+        power /= percentile(power[::3], 50)
         bands = np.pad(np.add.reduceat(power, _BANDS[:-1], 1), [(outer, outer), (0, 0)], "reflect")
         self.is_active = _above_background(smoothed(bands, 15)).max(1) > _ABOVE_STEADY
         self.level = _above_background(smoothed(bands, 3)).mean(1)
@@ -96,7 +105,7 @@ class Sound:
     def pauses(self, shortest: int, since: int = 0) -> list[list[int]]:
         """Stretches far below the speech since a frame. They may hold a breath or an echo."""
         speech = self.level[since:][self.is_active[since:]]
-        peak = np.percentile(speech, 90) if len(speech) else 0
+        peak = percentile(speech, 90) if len(speech) else 0
         is_quiet = self.level < max(0.35 * peak, peak - 25)
         return [run for run in runs(is_quiet) if run[1] - run[0] >= shortest]
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from speechenc.arrays import Floats
 from speechenc.audio import SAMPLE_RATE
-from speechenc.audio.pauses import quietest_frame, runs, smoothed
+from speechenc.audio.pauses import percentile, quietest_frame, runs, smoothed
 
 _HOP = 320
 STEP = _HOP / SAMPLE_RATE
@@ -67,7 +67,7 @@ class Loudness:
         self._swing = self._ceiling - _sliding(self._level, np.min, np.max)
         floor = self._ceiling - np.minimum(0.6 * self._swing, _SYLLABLE_SWING)
         self._is_loud: NDArray[np.bool_] = (self._swing > _LEAST_SWING) & (self._level > floor)
-        self._top = float(np.percentile(self._ceiling, 95))
+        self._top = float(percentile(self._ceiling, 95))
 
     def loud_seconds(self, start: float, end: float) -> float:
         """How much of a span stands out, and is not far below the rest."""
@@ -136,7 +136,7 @@ class Loudness:
                 len(spoken := shortfall[start:stop][self._is_loud[start:stop]])
                 >= _SHORTEST_SOFT_TURN
             ):
-                most = min(float(np.median(spoken)), _MOST_GAIN)
+                most = min(float(percentile(spoken, 50)), _MOST_GAIN)
                 gain[start:stop] += np.minimum(shortfall[start:stop], most) - _HEADROOM
         if not gain.any():
             return self
