@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,12 +19,17 @@ COMMAND = [sys.executable, "-m", "speechenc"]
 MODEL = ["-m", "whisper-tiny:q8_0"]
 
 
-def speechenc(*arguments, piped=b""):
+def speechenc(*arguments, piped=b"", model=MODEL):
     print("speechenc", *arguments, flush=True)
-    done = subprocess.run([*COMMAND, *arguments, *MODEL], input=piped, capture_output=True)
+    done = subprocess.run([*COMMAND, *arguments, *model], input=piped, capture_output=True)
     print(notes := done.stderr.decode(), end="", flush=True)
     done.check_returncode()
     return done.stdout.decode(), notes
+
+
+def check_devices():
+    print(table := speechenc("devices", model=[])[0], end="")
+    assert re.search(r"(?m)^cpu .* avx\w+ *$", table)
 
 
 def check_encode():
@@ -61,6 +67,7 @@ def check_resuming(count=12):
 if __name__ == "__main__":
     assert sys.platform == "win32"
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        check_devices()
         check_encode()
         check_transcribe()
         check_resuming()

@@ -11,7 +11,7 @@ from speechenc.errors import OutputError
 from speechenc.locks import held, lease_of
 from speechenc.mapping import MappedFile, Watch, blocks_of, mapped, sources_unchanged
 from speechenc.seals import is_entry, is_intact, seal, seal_path
-from speechenc.system import replace, stamp
+from speechenc.system import replace, stamp, status_of
 
 
 def cache_folder() -> Path:
@@ -24,11 +24,10 @@ def cache_folder() -> Path:
 
 def protection_of(path: str | os.PathLike[str], remedy: str) -> str | None:
     """The objection to replacing a file that is write-protected. A rename would not heed that."""
-    try:
-        mode = os.stat(path).st_mode  # noqa: PTH116
-    except OSError:
+    if not (status := status_of(path)):
         return None
-    is_writable = mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) and os.access(path, os.W_OK)
+    anyone = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+    is_writable = status.st_mode & anyone and os.access(path, os.W_OK)
     return None if is_writable else f"{path}: it is write-protected; {remedy}"
 
 

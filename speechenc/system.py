@@ -22,6 +22,7 @@ from typing import Any, TextIO
 
 _WAKE_SECONDS = 0.1 if sys.platform == "win32" else None
 _BUSY_SECONDS = 2.0
+_NAMED_PIPE = r"(?i)[\\/]{2}[^\\/]+[\\/]pipe[\\/]"
 _DEVICE = r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *(\..*)?"
 _NOT_ON_WINDOWS = rf'(?is).*[\0-\x1f<>:"\\|?*].*|.*[. ]|{_DEVICE}'
 
@@ -92,7 +93,7 @@ def from_root(path: str) -> str:
     absolute = os.path.abspath(path)  # noqa: PTH100 (a link keeps its name)
     if sys.platform != "win32":
         return absolute
-    return "/" + absolute.replace(":", "", 1).replace("\\", "/").lstrip("/?")
+    return "/" + absolute.replace(":", "", 1).replace("\\", "/").lstrip("/?.")
 
 
 def with_wildcards_expanded(paths: list[str]) -> list[str]:
@@ -106,6 +107,22 @@ def with_wildcards_expanded(paths: list[str]) -> list[str]:
         return sorted(glob.glob(pattern)) if {"*", "?"} & set(path) else []  # noqa: PTH207
 
     return [each for path in paths for each in matches(path) or [path]]
+
+
+def is_pipe_by_name(path: object) -> bool:
+    return sys.platform == "win32" and bool(re.match(_NAMED_PIPE, str(path)))
+
+
+def status_of(place: int | str | os.PathLike[str]) -> os.stat_result | None:
+    """None if it cannot be had. A named pipe of Windows would take the question for its reader."""
+    try:
+        return None if is_pipe_by_name(place) else os.stat(place)  # noqa: PTH116 (a descriptor too)
+    except OSError, ValueError:
+        return None
+
+
+def is_folder(path: str) -> bool:
+    return not is_pipe_by_name(path) and os.path.isdir(path)  # noqa: PTH112 (never raises)
 
 
 def open_at_once(path: str, flags: int) -> int:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,6 +12,11 @@ STORED = Path(__file__).parent / "stored"
 SMALL_MODELS = sorted(path.name for path in STORED.iterdir())
 SAMPLE = Path(__file__).parents[1] / "samples" / "hello.flac"
 COMMAND = [sys.executable, "-m", "speechenc"]
+
+
+def slashed(text):
+    """With `/` in its paths, on any system."""
+    return str(text).replace(os.sep, "/")
 
 
 @dataclass
@@ -30,7 +36,7 @@ class Outcome:
         assert self.out == b""
         assert self.err.startswith("error: ")
         assert self.err.count("\n") == 1, self.err
-        assert all(str(word) in self.err for word in words), self.err
+        assert all(slashed(word) in slashed(self.err) for word in words), self.err
 
 
 def in_subprocess(*arguments, command=COMMAND, **options):

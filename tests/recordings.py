@@ -2,9 +2,12 @@
 
 import os
 import struct
+import sys
 import threading
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
+from pathlib import Path
 
 import av
 import numpy as np
@@ -44,12 +47,32 @@ def wav_bytes(pcm, size=None, before=b"", between=b"", format_extra=b""):
     return chunk(b"RIFF", b"WAVE" + before + format + between + chunk(b"data", pcm, size), size)
 
 
+def named_pipe(path):
+    """Its name, and a function that waits for a reader and opens it for writing."""
+    if sys.platform != "win32":
+        os.mkfifo(path)
+        return path, partial(path.open, "wb")
+    import _winapi
+    import msvcrt
+
+    path = Path(rf"\\.\pipe\{os.urandom(8).hex()}\{path.name}")
+    outbound = 2
+    handle = _winapi.CreateNamedPipe(str(path), outbound, 0, 1, 2**16, 0, 0, 0)
+
+    def opened(buffering=-1):
+        with suppress(OSError):  # The reader came first.
+            _winapi.ConnectNamedPipe(handle, False)
+        return os.fdopen(msvcrt.open_osfhandle(handle, 0), "wb", buffering)
+
+    return path, opened
+
+
 def fifo_with(path, data):
-    os.mkfifo(path)
+    path, opened = named_pipe(path)
 
     def write():
-        with suppress(BrokenPipeError):  # The reader may have had enough.
-            path.write_bytes(data)
+        with suppress(OSError), opened() as pipe:  # The reader may have had enough.
+            pipe.write(data)
 
     threading.Thread(target=write, daemon=True).start()
     return path

@@ -4,6 +4,7 @@ It goes by how the test's own code fails, so a Unix call in speechenc is still a
 test rests on what Unix does with a call that both have, it says so with `needs_unix`.
 """
 
+import signal
 import subprocess
 import sys
 import traceback
@@ -14,6 +15,25 @@ import pytest
 _ROOT = Path(__file__).parents[1]
 _MODULES = ("fcntl", "pty", "resource", "termios", "tty")
 _NO_PRIVILEGE = 1314
+_CTRL_C = """
+import ctypes, signal, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1]))
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+assert kernel.GenerateConsoleCtrlEvent(signal.CTRL_C_EVENT, 0)
+"""
+
+INTERRUPTIBLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if sys.platform == "win32" else {}
+"""Options for `Popen`. On Windows, Ctrl-C goes to all who share a console, so it gets its own."""
+
+
+def interrupt(process):
+    """Press Ctrl-C for a process that was started as `INTERRUPTIBLE`."""
+    if sys.platform == "win32":
+        subprocess.run([sys.executable, "-c", _CTRL_C, str(process.pid)], check=True)
+    else:
+        process.send_signal(signal.SIGINT)
 
 
 def needs_unix(what):

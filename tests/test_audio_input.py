@@ -12,6 +12,7 @@ from speechenc.audio.decode import decode
 from speechenc.options import AudioOptions
 from tests.helpers import write_clip
 from tests.recordings import chunk, fifo_with, heard, wav_bytes, write_encoded, write_video
+from tests.systems import needs_unix
 
 VOICE = voice_like(5 * 16000)
 PCM = (VOICE * 32768).astype("<i2")
@@ -114,7 +115,15 @@ def test_raw_pcm(tmp_path, raw, kind):
 
 
 @pytest.mark.parametrize(
-    "name", ["concat:b.wav", "pipe:0", "file:b.wav", "data:,x", "-i", "a\udcff"]
+    "name",
+    [
+        "concat:b.wav",
+        "pipe:0",
+        "file:b.wav",
+        "data:,x",
+        "-i",
+        pytest.param("a\udcff", marks=needs_unix("names that are not text")),
+    ],
 )
 def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)

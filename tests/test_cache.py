@@ -16,8 +16,8 @@ from speechenc.store.model_file import FORMAT_VERSION
 from tests.helpers import COMMAND, SAMPLE
 
 _KILLED_WHILE_WRITING = """
-import os, signal, sys, gguf, speechenc
-gguf.GGUFWriter.write_padding = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+import os, sys, gguf, speechenc
+gguf.GGUFWriter.write_padding = lambda *_: os._exit(9)
 speechenc.describe(sys.argv[1])
 """
 _FOREIGN = (

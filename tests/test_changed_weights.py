@@ -21,8 +21,10 @@ from tests.corpora import results, write_corpus
 from tests.foreign_files import read_gguf, write_gguf
 from tests.helpers import SAMPLE, in_subprocess
 from tests.shallow import shallow_model
+from tests.systems import needs_unix
 
 needs_panels = pytest.mark.skipif(not usable_instruction_sets(), reason="needs tuned kernels")
+needs_loose_files = needs_unix("way to shorten, rename or delete a file that is in use")
 
 _CUT_IN_MID_PASS = """
 import os, sys
@@ -36,6 +38,10 @@ def cut(*arguments, compute=Scheduler.compute):
 Scheduler.compute = cut
 main()
 """
+
+
+def on_unix(change):
+    return pytest.param(change, marks=needs_loose_files)
 
 
 def refused(name="m.gguf"):
@@ -97,9 +103,9 @@ def change_one_byte():
 @pytest.mark.parametrize(
     "change",
     [
-        lambda: shutil.copyfile("other.gguf", "m.gguf"),
-        lambda: shutil.copy2("other.gguf", "m.gguf"),
-        lambda: (os.link("m.gguf", "link"), Path("m.gguf").unlink(), overwrite("link")),
+        on_unix(lambda: shutil.copyfile("other.gguf", "m.gguf")),
+        on_unix(lambda: shutil.copy2("other.gguf", "m.gguf")),
+        on_unix(lambda: (os.link("m.gguf", "link"), Path("m.gguf").unlink(), overwrite("link"))),
         change_one_byte,
     ],
     ids=["cp", "cp -p", "through a link", "one byte"],
@@ -121,9 +127,9 @@ def test_a_model_that_was_written_to_gives_nothing_more(change, kernels, monkeyp
 @pytest.mark.parametrize(
     "change",
     [
-        lambda: Path("other.gguf").replace("m.gguf"),
-        lambda: Path("m.gguf").rename("moved.gguf"),
-        lambda: Path("m.gguf").unlink(),
+        on_unix(lambda: Path("other.gguf").replace("m.gguf")),
+        on_unix(lambda: Path("m.gguf").rename("moved.gguf")),
+        on_unix(lambda: Path("m.gguf").unlink()),
         lambda: Path("m.gguf").chmod(0o400),
         lambda: os.link("m.gguf", "link"),
     ],
@@ -152,6 +158,7 @@ def test_one_input_leaves_no_file(cli, before):
     assert results() == {}
 
 
+@needs_loose_files
 @pytest.mark.parametrize("kernels", ["", "stock"])
 def test_a_model_that_is_cut_short_in_mid_pass_is_one_line(kernels, monkeypatch):
     monkeypatch.setenv("SPEECHENC_KERNELS", kernels)
@@ -232,6 +239,7 @@ def test_no_panels_are_kept_of_a_file_that_changed_meanwhile(empty_cache, before
     assert not list(empty_cache.glob("panels/*.bin"))
 
 
+@needs_loose_files
 @pytest.mark.parametrize("suffix", ["", ":f32"])
 def test_what_is_cached_of_a_file_does_not_pass_to_one_renamed_over_it(before, suffix):
     expected = encoded(f"other.gguf{suffix}")

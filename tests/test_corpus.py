@@ -19,7 +19,7 @@ from speechenc.corpus.job import Job, Outcome
 from speechenc.engines.engine import Engine
 from speechenc.locks import held
 from tests.corpora import OUTPUTS, recorded, results, write_corpus
-from tests.helpers import write_clip
+from tests.helpers import slashed, write_clip
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_a_rerun_does_only_what_is_left(run, command, monkeypatch):
     Path("in/b/00.wav").write_text("damaged")
     first = run(command, "in")
     assert (first.status, counts(first)) == (1, "4 done, 0 skipped, 1 failed")
-    assert first.err.startswith("error: in/b/00.wav: not audio")
+    assert slashed(first.err).startswith("error: in/b/00.wav: not audio")
     assert counts(run(command, "in")) == "0 done, 4 skipped, 1 failed"
     for seed, name in enumerate(("b/00", "a/01", "a/new")):
         write_clip(f"in/{name}.wav", 1.5, seed)
@@ -274,7 +274,7 @@ def test_python_resumes_what_the_command_began(run, small_gguf):
     Path("in/d.wav").touch()
     summary = speechenc.run_corpus("encode", "in", model=small_gguf, output="out", layer=[0, 2])
     assert (summary.done, summary.skipped, summary.duration) == (1, 2, 1)
-    assert summary.errors == {"d": "in/d.wav: it is empty"}
+    assert summary.errors == {"d": f"{Path('in/d.wav')}: it is empty"}
 
 
 @pytest.mark.parametrize(

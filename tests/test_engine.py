@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -111,7 +111,15 @@ def test_a_model_works_after_a_fork(small_gguf):
         np.testing.assert_array_equal(results.get(timeout=60), expected)
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
+def is_in_use(path):
+    if sys.platform == "linux":
+        return path.name in Path("/proc/self/maps").read_text()
+    with suppress(PermissionError):
+        path.unlink()
+    return path.exists()
+
+
+@pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="needs Linux or Windows")
 def test_a_dropped_model_frees_its_threads_and_files(small_gguf, tmp_path):
     path = tmp_path / "dropped.gguf"
     path.write_bytes(small_gguf.read_bytes())
@@ -119,10 +127,10 @@ def test_a_dropped_model_frees_its_threads_and_files(small_gguf, tmp_path):
     before = threading.active_count()
     model = speechenc.load(path)
     model.encode(voice_like(4000), sample_rate=16000)
-    assert "dropped" in Path("/proc/self/maps").read_text()
+    assert is_in_use(path)
     del model
     gc.collect()
-    assert "dropped" not in Path("/proc/self/maps").read_text()
+    assert not is_in_use(path)
     assert threading.active_count() <= before
 
 
@@ -204,6 +212,7 @@ def test_threads_are_set_per_backend():
     ],
 )
 def test_wrong_thread_settings(cli, small_gguf, option, value, word):
+    word = "Linux" if option == "--cpu-mask" and sys.platform != "linux" else word
     cli("encode", SAMPLE, "-m", small_gguf, option, value).assert_fails(2, word)
 
 

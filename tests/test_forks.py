@@ -151,4 +151,5 @@ def later():
 
 threading.Thread(target=later).start()
 """
-    assert subprocess.check_output([sys.executable, "-c", script, small_gguf, SAMPLE]) == b"(49,)\n"
+    line = [sys.executable, "-c", script, small_gguf, SAMPLE]
+    assert subprocess.check_output(line, text=True) == "(49,)\n"

@@ -14,6 +14,7 @@ import pytest
 import speechenc
 from tests.corpora import results, write_corpus
 from tests.helpers import COMMAND, SAMPLE, Outcome, in_subprocess, write_clip
+from tests.recordings import named_pipe
 from tests.systems import skip_without_unix
 
 _WITH_SLOW_PASSES = """
@@ -98,7 +99,7 @@ def test_a_thread_that_is_refused_is_one_line(cli, small_gguf, monkeypatch, sour
         raise RuntimeError("can't start new thread")
 
     write_corpus(4)
-    os.mkfifo("fifo")
+    source = named_pipe(Path(source))[0] if source == "fifo" else source
     monkeypatch.setattr(threading.Thread, "start", refuse)
     cli("ctc", source, "-m", small_gguf, "-o", "out/").assert_fails(1, "new thread", "ulimit")
     assert results() == {}
@@ -153,11 +154,9 @@ def test_a_result_for_a_closed_standard_output_is_an_error(small_gguf, line):
 )
 def test_a_signal_during_an_import(small_gguf, module, name):
     number = getattr(signal, name)
-    os.mkfifo("silent")
+    silent, _ = named_pipe(Path("silent"))
     command = script(_SIGNALLED_AT_AN_IMPORT.format(module=module, number=int(number)))
-    outcome = in_subprocess(
-        "encode", "silent", "-m", small_gguf, "-o", "out/a.npy", command=command
-    )
+    outcome = in_subprocess("encode", silent, "-m", small_gguf, "-o", "out/a.npy", command=command)
     assert outcome == Outcome(128 + number, b"", "")
     assert results() == {}
 

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -31,9 +30,9 @@ from speechenc.results import Transcript, Word
 from speechenc.text.segments import segment_of
 from tests.helpers import COMMAND, SAMPLE
 from tests.lulls import as_spoken
-from tests.recordings import wav_bytes
+from tests.recordings import named_pipe, wav_bytes
 from tests.silero_files import write_loudness_detector
-from tests.systems import needs_unix
+from tests.systems import INTERRUPTIBLE, interrupt
 from tests.test_pauses import RATE, talk
 
 SPOKEN = talk(0, 1.5, 4, 0.8, 2, 1.2)
@@ -183,7 +182,7 @@ def test_live_cues_never_overlap():
 
 @pytest.mark.parametrize("live", [False, True])
 def test_a_failure_keeps_live_lines_or_else_the_earlier_file(tmp_path, live):
-    os.mkfifo(pipe := tmp_path / "pipe")
+    pipe, _ = named_pipe(tmp_path / "pipe")
     (path := tmp_path / "live.txt").write_text("earlier\n")
 
     def pieces():
@@ -195,7 +194,7 @@ def test_a_failure_keeps_live_lines_or_else_the_earlier_file(tmp_path, live):
         with pytest.raises(speechenc.AudioError):
             save_result(Destination("txt", path), write, "id", str(pipe), pieces())
         assert followed.read() == path.read_text() == ("one\ntwo\n" if live else "earlier\n")
-    assert sorted(os.listdir(tmp_path)) == ["live.txt", "pipe"]  # noqa: PTH208
+    assert set(tmp_path.iterdir()) - {pipe} == {path}
 
 
 def test_a_terminal_erases_each_draft(monkeypatch):
@@ -216,9 +215,8 @@ def listening(tmp_path, *arguments):
     pipe, pcm = subprocess.PIPE, (SPOKEN[: 6 * RATE + 999] * 20000).astype("<i2").tobytes()
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     command = [*COMMAND, *map(str, arguments)]
-    with subprocess.Popen(
-        command, 0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=tmp_path, env=environment
-    ) as process:
+    options = {"stdin": pipe, "stdout": pipe, "stderr": pipe} | INTERRUPTIBLE
+    with subprocess.Popen(command, 0, cwd=tmp_path, env=environment, **options) as process:
         try:
             process.stdin.write(pcm if "--raw" in command else wav_bytes(pcm, size=0x7FFFFFFF))
             yield process
@@ -226,7 +224,6 @@ def listening(tmp_path, *arguments):
             process.kill()
 
 
-@needs_unix("SIGINT for a child")
 @pytest.mark.parametrize("raw", [[], ["--raw", "s16le", "--rate", RATE]])
 def test_a_pipe_that_began_with_a_backlog_can_be_followed_until_ctrl_c(small_gguf, tmp_path, raw):
     path, deadline = tmp_path / "live.jsonl", time.monotonic() + 100
@@ -234,7 +231,7 @@ def test_a_pipe_that_began_with_a_backlog_can_be_followed_until_ctrl_c(small_ggu
         while not (path.exists() and path.read_bytes().endswith(b"\n")):
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.02)
-        process.send_signal(signal.SIGINT)
+        interrupt(process)
         assert process.wait(60) == 130
     lines = [json.loads(line) for line in path.read_text().splitlines()]
     assert all(line["final"] for line in lines)

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pytest
 from speechenc.output.spool import Spool
 from tests.helpers import COMMAND, Outcome, write_clip
 from tests.recordings import wav_bytes
-from tests.systems import needs_unix
+from tests.systems import INTERRUPTIBLE, interrupt, needs_unix
 
 PIPE = subprocess.PIPE
 
@@ -33,7 +34,7 @@ def start(small_gguf, tmp_path, monkeypatch):
 
     @contextmanager
     def started(line, **options):
-        options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | options
+        options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | INTERRUPTIBLE | options
         with subprocess.Popen([*COMMAND, *line.split(), "-m", small_gguf], **options) as process:
             try:
                 yield process
@@ -94,7 +95,7 @@ def test_a_duration_ends_a_stream_that_goes_on(start):
 def test_the_first_interrupt_ends_a_live_stream_and_keeps_the_result(start):
     with start("encode - -o out.npz") as process:
         feed(process, 50)
-        process.send_signal(signal.SIGINT)
+        interrupt(process)
         done = ended(process)
     assert (done.status, done.err.count("\n")) == (130, 1), done.err
     assert (np.load("out.npz")["duration"], len(np.load("out.npz")["times"])) == (50, 2499)
@@ -123,17 +124,17 @@ def test_a_hang_up_under_nohup_changes_nothing(start):
 def test_an_interrupt_during_a_file(start):
     with start("encode long.wav --chunk 2") as process:
         json.loads(process.stdout.readline())
-        process.send_signal(signal.SIGINT)
+        interrupt(process)
         _, err = process.communicate(timeout=60)
     assert (process.returncode, err) == (130, b"")
 
 
 def test_an_interrupt_during_a_corpus(start):
     for number in range(100):
-        Path(f"{number}.link").symlink_to("long.wav")
+        Path(f"{number}.link").hardlink_to("long.wav")
     with start("encode --pool mean " + " ".join(map(str, Path().glob("*.link")))) as process:
         json.loads(process.stdout.readline())
-        process.send_signal(signal.SIGINT)
+        interrupt(process)
         out, err = process.communicate(timeout=60)
     assert (process.returncode, err) == (130, b"")
     assert out.count(b"\n") < 99
@@ -176,7 +177,7 @@ def test_many_layers_need_few_open_files(tmp_path):
     assert file.getvalue() == layers.tobytes()
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_standard_output_on_a_full_disk(start):
     with Path("/dev/full").open("wb") as full, start("ctc a.wav", stdout=full) as process:
         ended(process).assert_fails(1, "standard output", "No space")

@@ -15,6 +15,7 @@ from speechenc.server.served import model_ids
 from speechenc.server.settings import KEY_VARIABLE, ServeOptions, read_api_key
 from tests.helpers import COMMAND
 from tests.serving import PATIENCE, Address, answer, assert_refused, eventually, wav
+from tests.systems import INTERRUPTIBLE, interrupt, needs_unix
 
 CTC = "/v1/audio/ctc"
 
@@ -27,7 +28,7 @@ def no_key(monkeypatch):
 @contextmanager
 def started(*arguments):
     command = [*COMMAND, "serve", "--port", "0", "-t", "1", *map(str, arguments)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **INTERRUPTIBLE) as process:
         try:
             ready = (re.match(r"serving .* at http://(.*):(\d+)/v1", x) for x in process.stderr)
             host, port = next(filter(None, ready)).groups()
@@ -42,14 +43,17 @@ def is_closed(address):
     return True
 
 
-def test_sigterm_finishes_what_is_under_way(small_gguf):
+@pytest.mark.parametrize(
+    "end", [interrupt, pytest.param(subprocess.Popen.terminate, marks=needs_unix("SIGTERM"))]
+)
+def test_a_signal_finishes_what_is_under_way(small_gguf, end):
     with started("-m", small_gguf) as (process, server):
         assert server.host == "127.0.0.1"
         uploading, rest = server.begin(CTC, withheld=9)
         running, _ = server.begin(audio=wav(120), stream="true")
         with closing(uploading), closing(running):
             events = running.getresponse()
-            process.terminate()
+            end(process)
             eventually(lambda: is_closed(server))
             uploading.send(rest)
             assert answer(uploading).json()["model"] == small_gguf.name
@@ -71,9 +75,9 @@ def test_another_address_with_a_key_and_a_second_signal(small_gguf, monkeypatch)
             form = "Content-Type: multipart/form-data; boundary=a\nContent-Length: 9\n\n"
             stalled.sendall((head + form).replace("\n", "\r\n").encode())
             eventually(lambda: server.under_way() == 1)
-            process.send_signal(signal.SIGINT)
+            interrupt(process)
             eventually(lambda: is_closed(server))
-            process.send_signal(signal.SIGINT)
+            interrupt(process)
             assert process.wait(PATIENCE) == 130
         assert not re.search("Traceback|s3cret", process.stderr.read())
 

@@ -15,7 +15,7 @@ import pytest
 from speechenc import system
 from tests.corpora import results
 from tests.helpers import COMMAND, Outcome, in_subprocess, write_clip
-from tests.recordings import wav_bytes
+from tests.recordings import fifo_with, wav_bytes
 
 _SIGNALLED_WHEN_TOLD = """
 import os, signal, threading, time
@@ -117,8 +117,8 @@ def test_such_ids_are_refused_for_a_folder_only(cli, small_gguf, ids):
 
 @on_windows
 def test_paths_on_several_drives():
-    paths = ["C:\\a\\b.wav", "D:/b.wav", "\\\\host\\share\\b.wav", "\\\\?\\C:\\a"]
-    expected = ["/C/a/b.wav", "/D/b.wav", "/host/share/b.wav", "/C/a"]
+    paths = ["C:\\a\\b.wav", "D:/b.wav", "\\\\host\\share\\b.wav", "\\\\?\\C:\\a", "//./pipe/a"]
+    expected = ["/C/a/b.wav", "/D/b.wav", "/host/share/b.wav", "/C/a", "/pipe/a"]
     assert [*map(system.from_root, paths)] == expected
 
 
@@ -150,6 +150,18 @@ def test_the_null_device_is_no_terminal(small_gguf):
     write_clip("a.wav")
     line = [*COMMAND, "encode", "a.wav", "-m", small_gguf, "-f", "npy"]
     assert subprocess.run(line, stdout=subprocess.DEVNULL, timeout=120).returncode == 0
+
+
+def test_a_named_pipe_is_opened_once_whatever_the_output(cli, small_gguf):
+    write_clip("a.wav")
+    assert cli("encode", "a.wav", "-m", small_gguf, "-o", "a.npy").status == 0
+    expected = Path("a.npy").read_bytes()
+    for output, result in ("a.npy", "a.npy"), ("out/", "out/pipe.npy"):
+        Path("a.npy").write_bytes(b"old")
+        pipe = fifo_with(Path("pipe"), Path("a.wav").read_bytes())
+        assert cli("encode", pipe, "-m", small_gguf, "-o", output).status == 0
+        assert Path(result).read_bytes() == expected
+        Path("pipe").unlink(missing_ok=True)
 
 
 def test_waiting_for_a_pipe():

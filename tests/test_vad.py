@@ -1,7 +1,6 @@
 """`vad` and `transcribe --vad`, with a detector that calls all loud frames speech."""
 
 import json
-import os
 import threading
 import tracemalloc
 from dataclasses import astuple
@@ -17,6 +16,7 @@ from speechenc.audio.feed import LULL
 from speechenc.options import Vad
 from speechenc.pipeline.vad.gathering import detected_utterances
 from speechenc.pipeline.vad.regions import RegionFinder
+from tests.recordings import named_pipe
 from tests.silero_files import write_loudness_detector
 
 FRAME = 512
@@ -137,11 +137,11 @@ def test_a_corpus_resumes_only_with_the_same_settings(cli, detector):
 
 
 def test_a_live_pipe_gets_each_region_before_it_ends(model, tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
+    pipe, opened = named_pipe(tmp_path / "pipe")
     samples, has_region, waits = recording(10, 20, 450), threading.Event(), []  # Not a full pass.
 
     def speak():
-        with pipe.open("wb", buffering=0) as file:
+        with opened(0) as file:
             for frames in samples.reshape(-1, 5 * FRAME):
                 file.write(frames.tobytes())
                 has_region.wait(0.06)

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from speechenc import forks
 from speechenc.audio.blocks import Block, Blocks
 from speechenc.errors import thread_refused
-from speechenc.system import is_readable, next_in
+from speechenc.system import is_pipe_by_name, is_readable, next_in, status_of
 
 _POLL_SECONDS = 0.05
 _PATIENCE = 0.2
@@ -22,11 +22,9 @@ _LAST_BYTES = 2**16
 
 
 def is_pipe(path: str | int) -> bool:
-    try:
-        mode = os.stat(0 if path == "-" else path).st_mode  # noqa: PTH116 (a descriptor too)
-    except OSError, ValueError:
-        return False
-    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    if status := status_of(0 if path == "-" else path):
+        return stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)
+    return is_pipe_by_name(path)
 
 
 class Pipe:
