@@ -4,13 +4,15 @@ A pool has a row per head, and in it each token's key and value lie together. Re
 runs over from a key into its value, where the query is zero, and from a value into unused lanes.
 """
 
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from speechenc.engines.kernels.attention import MASKED
 from speechenc.engines.kernels.code import Code, Lanes, Pointer, Variable
 from speechenc.engines.kernels.functions import LOG2_E, exp2
-from speechenc.engines.kernels.values import F32, Value, fold_each
+from speechenc.engines.kernels.values import F32, Value, fold_each, in_step
 
+_KEYS = 16  # The keys of one block.
 _ENTRIES_AHEAD = 32
 
 
@@ -20,6 +22,14 @@ def _head_lanes(code: Code, size: range) -> list[Lanes]:
     if rest := len(size) - whole:
         parts.append(Lanes(code.value(whole), code.first_lanes(rest)))
     return parts
+
+
+def _dot(first: Sequence[Value], second: Sequence[Value]) -> Value:
+    """Lanes whose sum is the inner product."""
+    total = first[0] * second[0]
+    for a, b in zip(first[1:], second[1:], strict=True):
+        total = a.fma(b, total)
+    return total
 
 
 def cache_write(
@@ -60,41 +70,65 @@ def cached_attention(
     heads: Value,
     size: range,
 ) -> None:
-    """Attend to each row's stream, with a running softmax over a vector of keys at a time."""
-    lanes, parts = code.lanes, _head_lanes(code, size)
-    weights = code.scratch(F32, lanes)
+    """Attend to each row's stream, with a running softmax over a block of keys at a time.
+
+    Scoring and mixing are separate loops, so that each keeps its own vectors in registers.
+    """
+    lanes, parts, entry_size = code.lanes, _head_lanes(code, size), 2 * len(size)
+    weights, offsets = code.scratch(F32, _KEYS), range(0, _KEYS, lanes)
+    query, mixed = (code.scratch(F32, len(parts) * lanes) for _ in range(2))
 
     def vectors(start: Pointer) -> list[Value]:
         return [(start + at.column).load(lanes).to(F32) for at in parts]
 
+    def fetch_ahead(entry: Callable[[Value], Pointer], half: Value) -> None:
+        """Ask for half an entry of a later block, in order. Entries are mostly neighbours."""
+        (entry(code.value(0)) + (half + 2 * _ENTRIES_AHEAD) * len(size)).prefetch(len(size))
+
+    def score(entry: Callable[[Value], Pointer], count: Value) -> None:
+        factors = vectors(query)
+        for offset in offsets:
+            (weights + offset).store(code.filled(MASKED))
+        for first in code.range(0, count, lanes):
+            sums = []
+            for key in (first + lane for lane in range(lanes)):
+                fetch_ahead(entry, key)
+                sums.append(_dot(factors, vectors(entry(key.min(count - 1)))))
+            scores = fold_each(sums, Value.__add__)
+            (weights + first).store(code.first_lanes(count - first).select(scores, MASKED))
+
+    def mix(entry: Callable[[Value], Pointer], count: Value, decay: Value) -> None:
+        totals = [Variable(each * decay) for each in vectors(mixed)]
+        for key in code.range(0, count):
+            fetch_ahead(entry, key + _KEYS)
+            for total, value in zip(totals, vectors(entry(key) + len(size)), strict=True):
+                total.value = value.fma(weights[key], total.value)
+        for at, total in zip(parts, totals, strict=True):
+            (mixed + at.column).store(total.value)
+
     for task in code.tasks(heads * rows):
-        head, row = task // rows, task % rows
-        seen, last = reads.row(streams[row]), positions[row]
-        for column in code.range(
-            head * group_size * len(size), (head + 1) * group_size * len(size), len(size)
-        ):
-            query = [at.load(queries.row(row) + column) * (scale * LOG2_E) for at in parts]
+        head, row, width = task // rows, task % rows, group_size * len(size)
+        seen, stop = reads.row(streams[row]), positions[row] + 1
+        for column in code.range(head * width, (head + 1) * width, len(size)):
+            for at in parts:
+                (query + at.column).store(at.load(queries.row(row) + column) * (scale * LOG2_E))
+                (mixed + at.column).store(code.filled(0.0))
             peak, total = Variable(code.value(MASKED, F32)), Variable(code.filled(0.0))
-            mixed = [Variable(code.filled(0.0)) for _ in parts]
-            for first in code.range(0, last + 1, lanes):
-                numbers = [seen[(first + lane).min(last)] for lane in range(lanes)]
-                entries = [pool.row(head) + number * (2 * len(size)) for number in numbers]
-                for entry in entries:
-                    (entry + _ENTRIES_AHEAD * 2 * len(size)).prefetch(2 * len(size))
-                terms = [
-                    map(Value.__mul__, query, vectors(entry), strict=True) for entry in entries
-                ]
-                scores = fold_each([reduce(Value.__add__, each) for each in terms], Value.__add__)
-                scores = code.first_lanes(last + 1 - first).select(scores, MASKED)
-                highest = scores.reduce_max().max(peak.value)
+            for first in code.range(0, stop, _KEYS):
+
+                def entry(key: Value) -> Pointer:
+                    return pool.row(head) + seen[first + key] * entry_size
+
+                score(entry, count := (stop - first).min(_KEYS))
+                scores = [(weights + offset).load(lanes) for offset in offsets]
+                highest = reduce(Value.max, scores).reduce_max().max(peak.value)
                 decay = exp2((peak.value - highest).splat(lanes))
-                weights.store(exp2(scores - highest))
-                peak.value, total.value = highest, total.value.fma(decay, weights.load(lanes))
-                for part in mixed:
-                    part.value *= decay
-                for lane, entry in enumerate(entries):
-                    for part, value in zip(mixed, vectors(entry + len(size)), strict=True):
-                        part.value = value.fma(weights[lane], part.value)
+                terms = in_step(lambda each: exp2(each - highest), scores)
+                for offset, term in zip(offsets, terms, strict=True):
+                    (weights + offset).store(term)
+                peak.value = highest
+                total.value = total.value.fma(decay, reduce(Value.__add__, terms))
+                mix(entry, count, decay)
             inverse = 1.0 / total.value.reduce_sum()
-            for at, part in zip(parts, mixed, strict=True):
-                at.store(out.row(row) + column, part.value * inverse)
+            for at, part in zip(parts, vectors(mixed), strict=True):
+                at.store(out.row(row) + column, part * inverse)
