@@ -16,7 +16,7 @@ from functools import cache
 from speechenc.engines.kernels.instruction_sets import Arithmetic, InstructionSet, Precision
 from speechenc.engines.kernels.values import Value
 
-BLOCK_MULTIPLE = 8
+BLOCK_MULTIPLE = 4
 _ROTATED_MULTIPLE = 16
 MIDDLE_LEVEL = 8
 
