@@ -12,6 +12,12 @@ from pathlib import Path
 from speechenc.errors import DeviceError, SpeechencError
 
 _KILLED = -9  # By SIGKILL, which has no name on Windows.
+_WINDOWS_CRASHES = {
+    0xC0000005: "Access violation",
+    0xC000001D: "Illegal instruction",
+    0xC00000FD: "Stack overflow",
+    0xC0000409: "Aborted",
+}
 
 
 def isolated[Result](call: Callable[[], Result]) -> Result:
@@ -42,7 +48,7 @@ def _cause(status: int, said: str) -> str:
     last = said.strip().rpartition("\n")[2].removeprefix("error: ")
     if status == _KILLED:
         return "killed, probably for lack of memory"
-    ending = signal.strsignal(-status) if status < 0 else ""
+    ending = signal.strsignal(-status) if status < 0 else _WINDOWS_CRASHES.get(status)
     return ": ".join(filter(None, [ending, last])) or f"ended with status {status}"
 
 

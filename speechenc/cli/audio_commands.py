@@ -1,6 +1,5 @@
 """The commands that take audio."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
@@ -8,6 +7,7 @@ from typer import Argument
 from speechenc.cli.flags import with_flags
 from speechenc.errors import UsageError
 from speechenc.options import Align, Ctc, Encode, Task, Transcribe, Vad
+from speechenc.system import is_folder
 
 
 def _run(task: type[Task], values: dict[str, Any], *also_reads: str) -> int:
@@ -65,7 +65,7 @@ def align(
     """
     from speechenc.align.transcripts import read_transcript
 
-    if text_file is None or Path(audio).is_dir():
+    if text_file is None or is_folder(audio):
         raise UsageError("align takes one recording and then its transcript")
     values |= {"inputs": [audio], "text": read_transcript(text_file), "words": True}
     return _run(Align, values, text_file)

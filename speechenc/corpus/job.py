@@ -13,17 +13,14 @@ from speechenc.output.annotated import Annotations
 from speechenc.output.sink import Sink
 from speechenc.results import Result, Transcript, layers_of
 from speechenc.spacing import joined
+from speechenc.system import status_of
 
 Stamp = tuple[int, int]
 """A file's size, and when it was last changed."""
 
 
 def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
+    return (status.st_size, status.st_mtime_ns) if (status := status_of(path)) else None
 
 
 @dataclass(frozen=True, slots=True)

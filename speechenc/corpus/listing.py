@@ -1,7 +1,7 @@
 """The inputs of a run: files, folders or manifests as jobs, each with its id."""
 
 # Links keep their names, and pathlib is slow for 100,000 paths.
-# ruff: noqa: PTH112, PTH122
+# ruff: noqa: PTH122
 
 import os
 import posixpath
@@ -15,7 +15,7 @@ from speechenc.corpus.job import Job
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import Request, Task, Transcribe
 from speechenc.output.destination import is_stream, target
-from speechenc.system import from_root
+from speechenc.system import from_root, is_folder
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Listing:
 
 def list_jobs(request: Request) -> Listing:
     task, options = request.task, request.run
-    folders = [path for path in options.inputs if os.path.isdir(path)]
+    folders = [path for path in options.inputs if is_folder(path)]
     listed, manifests = _in_manifests(request) if options.manifests else _given(request, folders)
     jobs = _named(listed, folders)
     _check_distinct(jobs)

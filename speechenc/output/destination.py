@@ -14,6 +14,7 @@ from speechenc.errors import OutputError, UsageError
 from speechenc.files import protection_of, replacing
 from speechenc.options import Name, Request, Task
 from speechenc.output.terminal import guarded
+from speechenc.system import is_folder, is_pipe_by_name, status_of
 
 CONTAINERS = ("parquet", "ark")
 """Formats that are put together once all results are there."""
@@ -61,7 +62,7 @@ def choose_destinations(request: Request) -> list[Destination]:
 
 
 def _is_folder(output: str) -> bool:
-    return output.endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112
+    return output.endswith(("/", os.sep)) or is_folder(output)
 
 
 def _suffix(file: Name) -> str:
@@ -122,11 +123,7 @@ def check_shareable(destination: Destination, task: Task) -> None:
 
 
 def _identity(place: Name | int) -> tuple[int, int] | None:
-    try:
-        status = os.stat(place)  # noqa: PTH116 (a descriptor too)
-    except OSError, ValueError:
-        return None
-    return status.st_dev, status.st_ino
+    return (status.st_dev, status.st_ino) if (status := status_of(place)) else None
 
 
 def check_not_inputs(outputs: Iterable[Name], read: Iterable[Name]) -> None:
@@ -178,7 +175,7 @@ def format_of(file: Path, format: str | None, formats: Collection[str]) -> str:
 
 def is_stream(path: Path) -> bool:
     """Whether it is a FIFO or a device, which is written to and never replaced."""
-    return bool(_identity(path)) and not path.is_file() and not path.is_dir()
+    return is_pipe_by_name(path) or bool(_identity(path) and not (path.is_file() or path.is_dir()))
 
 
 def target(path: Path) -> Path:
