@@ -5,10 +5,11 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import speechenc
-from benchmarks.contenders import COMMAND, RATE, USUAL_SECONDS
+from benchmarks.contenders import COMMAND, RATE
 from benchmarks.materials import Jobs
 
 # A child's peak memory starts at its parent's, so a small process stands between.
@@ -44,10 +45,10 @@ def whole_processes(name, setup, options):
     if name.startswith("wav2vec2"):
         tasks |= {"ctc": "x.txt", "align": "x.json"}
     with tempfile.TemporaryDirectory() as folder, speechenc.load(gguf, threads=threads) as model:
-        for task, output in tasks.items():
+        for (task, output), length in product(tasks.items(), options.seconds):
             rounds = []
             for _ in range(options.rounds + 1):
-                job = jobs.clip(USUAL_SECONDS)
+                job = jobs.clip(length)
                 call, files = partial(getattr(model, task), job.clips[0]), job.paths
                 if task == "align":
                     text = model.ctc(job.paths[0]).text
@@ -59,7 +60,8 @@ def whole_processes(name, setup, options):
                 rounds.append((whole, _seconds(partial(call, sample_rate=RATE)), numpy))
             columns = zip(*rounds[1:], strict=True)
             seconds = dict(zip(("command", "compute", "import numpy"), columns, strict=True))
-            yield {"case": task, "threads": threads, "seconds": seconds, **_sizes(peak, gguf)}
+            case = f"{task} {length:g} s"
+            yield {"case": case, "threads": threads, "seconds": seconds, **_sizes(peak, gguf)}
         converted = Path(folder, "x.gguf")
         whole, peak = _process(
             *COMMAND, "convert", setup.checkpoint, "-o", converted, "--type", "q8_0", "-q"

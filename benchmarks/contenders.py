@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -239,6 +238,8 @@ def moonshine_onnx(encoder, setup):
 
     It takes one clip at a time. It has no option for threads, so it is handed its sessions.
     """
+    from unittest import mock  # At the top, it would slow the start of every peer's command.
+
     from moonshine_onnx import MoonshineOnnxModel, load_tokenizer
 
     folder, is_exported = setup.checkpoint / "ort", encoder == "exported"
@@ -359,7 +360,7 @@ CONTENDERS |= {
 def runs(contender, model, task="encode"):
     """Whether a tool can run that model here."""
     tool = contender.split()[0]
-    if model.startswith("w2v-bert") and contender in ("onnxruntime f32", "speechenc bf16"):
+    if model.startswith("w2v-bert") and contender in ("speechenc f32", "speechenc bf16"):
         return False  # With these, 24 GB would not hold the others' weights.
     if tool == "transcribe.cpp":
         return model.startswith(("moonshine", "whisper", "granite", "qwen3", "parakeet"))
