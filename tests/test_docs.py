@@ -99,7 +99,8 @@ def test_shell_examples(example, users_folder, cli, monkeypatch):
                 monkeypatch.setenv(variable, str(Path("home").resolve()))
         if arguments[0] == "bench" and not "".join(arguments[1:2]).endswith(".json"):
             arguments += ["-r", "1", "--warm-up", "0", "--tokens", "2", "--no-check"]
-        outcome = cli(*("call.wav" if each == "-" else each for each in arguments))
+        pairs = zip(["", *arguments], arguments, strict=False)
+        outcome = cli(*("call.wav" if a == "-" and flag != "-o" else a for flag, a in pairs))
         assert outcome.status == 0, (arguments, outcome.err)
         if "-o" in arguments:  # A layer or a shard may add to the name.
             output = Path(arguments[arguments.index("-o") + 1])

@@ -47,7 +47,8 @@ def test_a_table_without_languages_is_extended_with_them(tmp_path, order):
             copy(file)
     with new.open("wb") as file:
         write_transcript(Sink(file, "b", "b.wav"), iter([piece("en", (0, 9, "de"))]))
-    join_parts([old, new][::order], table)
+    join_parts([old, new][::order], table, [{}, {}])
     kept, added = pq.read_table(table).to_pylist()[::order]
-    assert kept == before | {"segments": [s | {"language": None} for s in before["segments"]]}
+    lacking = dict.fromkeys(["language", "avg_logprob", "no_speech_prob"])
+    assert kept == before | {"segments": [s | lacking for s in before["segments"]]}
     assert (added["language"], added["segments"][0]["language"]) == ("de", "de")

@@ -32,10 +32,14 @@ class Drafts:
     is_shared: bool
     place: str
     """For messages."""
+    format: str | None = None
+    """If the place is a folder, that of each result's file in it."""
 
     def saver(self, job: Job, name: str) -> Saver:
+        place = Path(self.place, f"{job.id}.{self.format}") if self.format else self.place
+
         def save(pieces: Iterator[Result]) -> None:
-            with writing(self.place), (self.folder / name).open("wb") as file:
+            with writing(place), (self.folder / name).open("wb") as file:
                 self.write(job.sink(file, self.folder, self.is_shared), pieces)
 
         return save

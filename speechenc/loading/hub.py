@@ -118,10 +118,10 @@ def _patiently[Answer](request: Callable[[], Answer]) -> Answer:
 
 def _probe(place: HubPlace, name: str) -> Any:
     """A file's metadata. With no network this fails at once, where a download would retry."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
     url = hf_hub_url(place.repository, name, revision=place.revision)
-    return _patiently(partial(get_hf_file_metadata, url))
+    return _patiently(partial(get_hf_file_metadata, url, timeout=constants.HF_HUB_ETAG_TIMEOUT))
 
 
 def _fetch(place: HubPlace, name: str) -> Path:
