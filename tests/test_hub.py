@@ -97,5 +97,6 @@ def test_a_first_run_offline(hub, monkeypatch):
 
 
 def test_a_download_that_cannot_be_saved(hub, tmp_path):
+    hub.files = {"config.json": b"{}"}
     (tmp_path / "hub").write_text("a file")
     info("org/repo").assert_fails(1, "cannot save", "HF_HOME")
