@@ -79,3 +79,19 @@ def cli(capsysbinary, tmp_path, monkeypatch):
 
     yield invoke
     logging.getLogger("speechenc").setLevel(logging.NOTSET)  # `-q` would outlive the test.
+
+
+@pytest.fixture(scope="module")
+def models(checkpoint, small_gguf):
+    from tests.serving import small_models
+
+    with small_models(checkpoint, small_gguf) as models:
+        yield models
+
+
+@pytest.fixture(scope="module")
+def server(models):
+    from tests.serving import serving
+
+    with serving(models) as address:
+        yield address

@@ -23,7 +23,7 @@ from speechenc.models.moonshine.transcriber import MoonshineTranscriber
 from speechenc.results import Segment, Transcript, Word
 from tests import stand_ins
 from tests.helpers import SAMPLE, STORED
-from tests.serving import AUDIO, assert_refused, loaded, serving, small_models, wav
+from tests.serving import AUDIO, assert_refused, loaded, serving, wav
 
 WORDS = (Word("Guten", 0.5, 0.9, 1), Word("Morgen.", 1.0, 1.6, 1), Word("Hello.", 4.0, 5.0, 1))
 SEGMENTS = (
@@ -32,18 +32,6 @@ SEGMENTS = (
 )
 TEXT = "Guten Morgen. Hello."
 FILE = {"file": ("talk.flac", AUDIO), "model": "whisper-1"}
-
-
-@pytest.fixture(scope="module")
-def models(checkpoint, small_gguf):
-    with small_models(checkpoint, small_gguf) as models:
-        yield models
-
-
-@pytest.fixture(scope="module")
-def server(models):
-    with serving(models) as address:
-        yield address
 
 
 @pytest.fixture(scope="module")

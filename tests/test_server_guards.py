@@ -33,23 +33,10 @@ from tests.serving import (
     assert_refused,
     eventually,
     serving,
-    small_models,
     wav,
 )
 
 CTC, KEY = "/v1/audio/ctc", "s3cret"
-
-
-@pytest.fixture(scope="module")
-def models(checkpoint, small_gguf):
-    with small_models(checkpoint, small_gguf) as models:
-        yield models
-
-
-@pytest.fixture(scope="module")
-def server(models):
-    with serving(models) as address:
-        yield address
 
 
 @pytest.fixture(scope="module")

@@ -10,25 +10,13 @@ from websockets.exceptions import InvalidStatus
 from reference.checkpoints import voice_like
 from speechenc.api import Model
 from speechenc.errors import CancelledError
-from tests.serving import PATIENCE, eventually, lines, serving, small_models
+from tests.serving import PATIENCE, eventually, lines, serving
 
 LAST_WORD = 0.1
 """A line ends with its last word, and a random head finds letters in nearly every frame."""
 PAUSE = np.zeros(2 * 16000, np.float32)
 SPEECH = np.concatenate([voice_like(24000, 1), PAUSE, voice_like(16000, 2)])
 PCM = (SPEECH * 32767).astype("<i2")
-
-
-@pytest.fixture(scope="module")
-def models(checkpoint, small_gguf):
-    with small_models(checkpoint, small_gguf) as models:
-        yield models
-
-
-@pytest.fixture(scope="module")
-def server(models):
-    with serving(models) as address:
-        yield address
 
 
 @pytest.fixture

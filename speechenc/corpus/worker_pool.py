@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from speechenc.api import Model
+from speechenc.audio.feed import NestedEvent
 from speechenc.corpus.job import Job, Outcome
 from speechenc.corpus.targets import Drafts, Target
 from speechenc.corpus.task_spec import Following, TaskSpec
@@ -17,7 +18,6 @@ from speechenc.files import content_digest
 from speechenc.options import LoadOptions
 from speechenc.pipeline.capacity import spare_threads
 from speechenc.pipeline.feeding import Feeder
-from speechenc.pipeline.many import Cancel
 
 Drafted = tuple[Job, Outcome, str]
 """An input that has ended, and the name that its result has among each output's drafts."""
@@ -71,7 +71,7 @@ class WorkerPool(ExitStack):
 
     def __init__(self, spec: TaskSpec, workers: list[LoadOptions], outputs: int) -> None:
         super().__init__()
-        self._cancel = Cancel(spec.task.cancel)
+        self._cancel = NestedEvent(spec.task.cancel)
         self._spec = replace(spec, task=replace(spec.task, cancel=self._cancel))
         self._failure: Exception | None = None
         with ExitStack() as stack:

@@ -1,6 +1,5 @@
 """The results of a caller's many inputs: lazily, in their order, and from shared passes."""
 
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,23 +8,13 @@ from typing import Any
 import numpy as np
 
 from speechenc.audio.blocks import Audio
+from speechenc.audio.feed import NestedEvent
 from speechenc.audio.inputs import AudioLike, audio_of
 from speechenc.audio.open_files import OpenFile
 from speechenc.engines.batching.batcher import Batcher
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import Task
 from speechenc.pipeline.feeding import Feeder
-
-
-class Cancel(threading.Event):
-    """An event that also counts as set when an outer one is."""
-
-    def __init__(self, outer: threading.Event | None) -> None:
-        super().__init__()
-        self._outer = outer
-
-    def is_set(self) -> bool:
-        return super().is_set() or bool(self._outer and self._outer.is_set())
 
 
 def _taken[Options: Task](
@@ -58,7 +47,7 @@ def many_results[Options: Task, Answer](
     return_errors: bool,
 ) -> Generator[Answer | AudioError]:
     """`whole` of each input. Any error comes in its turn, after the results before it."""
-    sources, cancel = _iterator(inputs, f"{task.name}_many"), Cancel(task.cancel)
+    sources, cancel = _iterator(inputs, f"{task.name}_many"), NestedEvent(task.cancel)
     task, failures = replace(task, cancel=cancel), []
 
     def items() -> Iterator[tuple[int, Any]]:
