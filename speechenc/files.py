@@ -11,7 +11,7 @@ from speechenc.errors import OutputError
 from speechenc.locks import held, lease_of
 from speechenc.mapping import MappedFile, Watch, blocks_of, mapped, sources_unchanged
 from speechenc.seals import is_entry, is_intact, seal, seal_path
-from speechenc.system import replace, stamp, status_of
+from speechenc.system import long_paths_named, replace, stamp, status_of
 
 
 def cache_folder() -> Path:
@@ -40,8 +40,9 @@ def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
     """Yield a draft to write, which becomes `path` only if the block ends without an error."""
     draft = _draft_path(path, tag or os.urandom(4).hex())
     try:
-        yield draft
-        replace(draft, path)
+        with long_paths_named():
+            yield draft
+            replace(draft, path)
     except OSError as error:
         raise OutputError(f"{path}: cannot write: {error.strerror or error}") from error
     finally:

@@ -14,14 +14,15 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, Queue
 from typing import Any, TextIO
 
 _WAKE_SECONDS = 0.1 if sys.platform == "win32" else None
 _BUSY_SECONDS = 2.0
+_LONGEST_PATH = 247  # Of a folder, unless long paths are enabled.
 _NAMED_PIPE = r"(?i)[\\/]{2}[^\\/]+[\\/]pipe[\\/]"
 _DEVICE = r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *(\..*)?"
 _NOT_ON_WINDOWS = rf'(?is).*[\0-\x1f<>:"\\|?*].*|.*[. ]|{_DEVICE}'
@@ -75,6 +76,19 @@ def replace(draft: Path, path: Path) -> None:
                 path.chmod(stat.S_IWRITE)
             time.sleep(0.02)
     draft.replace(path)
+
+
+@contextmanager
+def long_paths_named() -> Iterator[None]:
+    """For a block that makes files. Windows says of too long a path that it is not found."""
+    try:
+        yield
+    except OSError as error:
+        path = error.filename2 or error.filename
+        is_vague = sys.platform == "win32" and error.errno in (errno.ENOENT, errno.EINVAL)
+        if is_vague and path and len(str(Path(path).absolute())) > _LONGEST_PATH:
+            raise OSError(errno.ENAMETOOLONG, "The path is too long", path) from error
+        raise
 
 
 def lock_of(file: Path) -> Path:

@@ -13,6 +13,7 @@ import speechenc
 from speechenc.engines.engine import Engine
 from tests.corpora import entries, killed, results
 from tests.helpers import write_clip
+from tests.systems import needs_unix
 
 FILES = [
     *(f"encode -o out/all.{each}" for each in ("jsonl", "parquet", "ark", "ark --layer 0,2")),
@@ -235,9 +236,10 @@ def test_a_changed_aligner_is_noticed(cli, checkpoint, small_gguf, output):
     assert cli(*command).err.startswith("0 done, 1 skipped")
 
 
-@pytest.mark.parametrize(
-    "id", ["x" * 300, "x" * 300 + "/y", "x/" * 2100 + "y", "file/x", "folder"], ids=len
-)
+TOO_DEEP = pytest.param("x/" * 2100 + "y", marks=needs_unix("limit of 4,096 bytes on a path"))
+
+
+@pytest.mark.parametrize("id", ["x" * 300, "x" * 300 + "/y", TOO_DEEP, "file/x", "folder"], ids=len)
 def test_an_id_that_cannot_name_a_file_fails_alone(run, id):
     Path("out/folder.npy").mkdir(parents=True)
     Path("out/file").touch()
