@@ -126,9 +126,10 @@ class OutputStore(Target):
         output = Path(self._path(job))
         with writing(output):
             try:
-                output.parent.mkdir(parents=True, exist_ok=True)
-                self.record.add_input(job, outcome, self._name(job), stamp_of(draft))
-                system.replace(draft, output)
+                with system.long_paths_named():
+                    output.parent.mkdir(parents=True, exist_ok=True)
+                    self.record.add_input(job, outcome, self._name(job), stamp_of(draft))
+                    system.replace(draft, output)
             except OSError as error:
                 if error.errno not in _BAD_PLACE:
                     raise
