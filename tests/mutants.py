@@ -6,6 +6,7 @@ prints each mutant's seed, so that the last line names the one that crashed, and
 
 import contextlib
 import faulthandler
+import gc
 import io
 import random
 import sys
@@ -48,6 +49,8 @@ def main(model, count, *ranges):
         print(seed, end=" ", flush=True)
         faulthandler.dump_traceback_later(SECONDS_EACH, exit=True)
         path = Path("mutant" + Path(model).suffix)
+        if sys.platform == "win32":  # An error's traceback may hold the last one open.
+            gc.collect()
         path.unlink(missing_ok=True)  # The last one may still be mapped.
         path.write_bytes(mutated(original, places, seed))
         encoded = status_of("encode", "clip.wav", "-m", path, "-o", f"{seed}.npy", "-t", 1)

@@ -8,13 +8,20 @@ from speechenc import ModelError
 from speechenc.loading.naming import HubCheckpoint, HubFile, RandomWeights, parse_name
 from speechenc.models.family import Published
 from speechenc.models.registry import CATALOGUE
+from speechenc.system import can_name_file
+from tests.systems import needs_unix
+
+needs_colons = needs_unix("colon in a file's name")
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("models/mine", "whisper-base", "a.gguf", "b:f16", "c:d.gguf"):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    for name in filter(
+        can_name_file, ["models/mine", "whisper-base", "a.gguf", "b:f16", "c:d.gguf"]
+    ):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
 
@@ -26,9 +33,9 @@ def folder(tmp_path, monkeypatch):
         ("a.gguf:Q8_0", Path("a.gguf"), "q8_0"),
         ("models/mine", Path("models/mine"), None),
         ("whisper-base", Path("whisper-base"), None),
-        ("b:f16", Path("b:f16"), None),
-        ("b:f16:f32", Path("b:f16"), "f32"),
-        ("c:d.gguf", Path("c:d.gguf"), None),
+        pytest.param("b:f16", Path("b:f16"), None, marks=needs_colons),
+        pytest.param("b:f16:f32", Path("b:f16"), "f32", marks=needs_colons),
+        pytest.param("c:d.gguf", Path("c:d.gguf"), None, marks=needs_colons),
         ("Whisper-Tiny.en:bf16", HubCheckpoint("openai/whisper-tiny.en"), "bf16"),
         ("random:moonshine-tiny", RandomWeights("moonshine-tiny"), None),
         ("random:whisper-base:q4_k", RandomWeights("whisper-base"), "q4_k"),
