@@ -4,6 +4,7 @@ import glob
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -170,7 +171,7 @@ def _lists_only(scp: Path, ark: Path) -> bool:
     """Whether it is one line that leads to the ark, where that is or was before both were moved."""
     if not (line := re.fullmatch(rb"(\S+ )(.+):\d+\n", _head(scp))):
         return False
-    place = Path(os.fsdecode(line[2]))
+    place = Path(line[2].decode(sys.getfilesystemencoding(), "surrogateescape"))
     return place == ark or (place.name == ark.name and _head(ark).startswith(line[1]))
 
 

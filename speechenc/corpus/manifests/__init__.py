@@ -1,7 +1,7 @@
 """Manifests: a list of paths, a table, JSON lines, or those of Kaldi, lhotse and fairseq."""
 
-import os
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -47,7 +47,8 @@ def read_manifest(
     if not jobs:
         raise UsageError(f"{listing}: it lists no inputs")
     try:
-        os.fsencode("".join(job.path + job.id for job in jobs))
+        names = "".join(job.path + job.id for job in jobs)
+        names.encode(sys.getfilesystemencoding(), "surrogateescape")  # Windows would let any pass.
     except UnicodeEncodeError as error:
         raise UsageError(
             f"{manifest}: no file's name can hold {error.object[error.start]!a} in this locale"
