@@ -207,6 +207,12 @@ class _Redirected(io.FileIO):
             raise
 
 
+class _StandardText(io.TextIOWrapper):
+    def close(self) -> None:
+        with suppress(OSError):  # The command has flushed it, and said what there was to say.
+            super().close()
+
+
 def as_on_unix(stream: TextIO) -> TextIO:
     """A standard output or error that gives a file or a pipe UTF-8, with plain line feeds."""
     raw = getattr(stream.buffer, "raw", stream.buffer)
@@ -214,7 +220,7 @@ def as_on_unix(stream: TextIO) -> TextIO:
         return stream
     file = io.BufferedWriter(_Redirected(raw.fileno(), "w", closefd=False))
     encoding = stream.encoding if os.environ.get("PYTHONIOENCODING") else "utf-8"
-    return io.TextIOWrapper(file, encoding, "backslashreplace", "\n")
+    return _StandardText(file, encoding, "backslashreplace", "\n")
 
 
 def soft_limit(name: str) -> float:

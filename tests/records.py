@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import sys
 from pathlib import Path
 
 HOME = "/data"
@@ -16,11 +18,18 @@ def copy_outputs(folder):
     shutil.copytree(".", folder, ignore=shutil.ignore_patterns("checkpoint", "in", "*.gguf"))
 
 
+def _here(path):
+    return json.dumps(str(Path(path[1]).absolute()))
+
+
 def restore_records(monkeypatch):
     """Give the files in the working directory their recorded times, which git does not keep."""
     digests = {}
     for record in Path().rglob("record.jsonl"):
-        record.write_text(record.read_text().replace(f'"{HOME}/', f'"{Path.cwd()}/'))
+        here = re.sub(f'"{HOME}/([^"]*)"', _here, record.read_text())
+        if sys.platform == "win32":  # Its times are in steps of 100 ns.
+            here = re.sub(r"(, \d{17})\d\d\]", r"\g<1>00]", here)
+        record.write_text(here, newline="\n")
         for line in map(json.loads, record.read_text().splitlines()):
             stamps = line.get("files", {})
             if line["kind"] == "run":

@@ -1,5 +1,6 @@
 """Stand-ins for files as other tools publish them, and for checkpoints as people save them."""
 
+import gc
 import json
 import re
 import shutil
@@ -161,6 +162,7 @@ def test_a_lora_on_quantised_weights_and_its_replacement(granite_3, tmp_path):
     expected = first_step(f"{granite_3.checkpoint}:f32").logits
     assert relative_error(first_step(path).logits, expected) < 0.02
     keys, tensors = read_gguf(granite_3.pair / "g-LoRA.gguf")
+    gc.collect()  # Windows keeps the file as it is while the last model has it open.
     write_gguf(pair / "g-LoRA.gguf", keys | {"adapter.lora.alpha": 1e-6}, tensors)
     assert relative_error(first_step(path).logits, expected) > 0.1
 

@@ -77,6 +77,7 @@ def test_a_result_opens_and_its_fields_are_still_written(cli, checkpoint, output
     expected = np.stack([EXPECTED[layer].mean(0) for layer in "02"])
     for fields in (old, new):
         assert relative_error(np.array(fields.pop("embeddings")), expected) < 1e-4
+        fields["path"] = Path(fields["path"])
     assert int(old["format_version"]) == 1
     assert old == {name: new[name] for name in old}
 
