@@ -5,11 +5,10 @@ import sys
 def main() -> None:
     gc.set_threshold(500_000)  # Imports and graphs make many objects, and hardly any cycles.
     try:
-        from speechenc.cli.generated_code import dataclasses_precompiled
         from speechenc.cli.process import ended_by_signals, open_standard_streams
 
         open_standard_streams()
-        with ended_by_signals(), dataclasses_precompiled():
+        with ended_by_signals():
             from speechenc.cli import app
 
             app.main()

@@ -1,6 +1,5 @@
 """What keeps a command's start short: little is imported, and the short cuts change nothing."""
 
-import dataclasses
 import re
 import struct
 import sys
@@ -10,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from speechenc.cli import generated_code
 from speechenc.errors import ModelError
 from speechenc.models.registry import CATALOGUE, FAMILIES, families, identify, likely_families
 from speechenc.store.gguf_reader import read_gguf
@@ -40,31 +38,6 @@ def test_a_plain_command_imports_only_what_it_needs(
     folders = {f"speechenc.models.{place.partition('.')[0]}" for place in FAMILIES}
     assert (done.status, loaded & folders) == (0, {f"speechenc.models.{family.partition('-')[0]}"})
     assert sorted(loaded & set(UNWANTED)) == []
-
-
-def define_a_point(path):
-    with generated_code.dataclasses_precompiled(path):
-        point = dataclasses.make_dataclass("Point", ["x", ("y", int, 2)], frozen=True)
-    assert (repr(point(1)), point(1), hash(point(1))) == ("Point(x=1, y=2)", point(1), hash((1, 2)))
-    assert not hasattr(dataclasses, "exec")
-
-
-def test_the_methods_of_dataclasses_are_compiled_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    define_a_point(path := tmp_path / "kept")
-    whole = path.read_bytes()
-    for damaged in (b"", whole[:-9], b"other" + whole):
-        path.write_bytes(damaged)
-        define_a_point(path)
-    monkeypatch.setattr(generated_code, "compile", None, raising=False)
-    define_a_point(path)
-
-
-@pytest.mark.parametrize(("name", "is_forbidden"), [("kept", True), ("missing/kept", False)])
-def test_no_bytecode_need_be_kept(tmp_path, monkeypatch, name, is_forbidden):
-    monkeypatch.setattr(sys, "dont_write_bytecode", is_forbidden)
-    define_a_point(tmp_path / name)
-    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("family", families(), ids=lambda family: family.name)
