@@ -47,6 +47,16 @@ def test_each_sentence_ends_within_half_a_second(gain, hiss):
         assert end < cut <= heard < end + 0.55
 
 
+@pytest.mark.parametrize(
+    ("seconds", "gain", "count"), [(0.4, 0.035, 1), (0.1, 0.035, 0), (0.4, 0.2, 0)]
+)
+def test_a_breath_is_a_pause_but_a_consonant_is_none(seconds, gain, count):
+    spectrum = np.fft.rfft(noise(seconds, gain))
+    spectrum[: len(spectrum) // 6] /= 30  # Under 1.3 kHz.
+    hiss = 3 * np.fft.irfft(spectrum).astype(np.float32)
+    assert len(cuts(as_spoken(np.concatenate([talk(3, 0.05), hiss, talk(2)])))) == count
+
+
 def test_a_soft_speaker_after_a_loud_one_is_not_taken_for_a_pause():
     samples = np.concatenate([talk(2, 0.6), talk(3, 0.6) / 20 + noise(3.6, 0.001)])
     assert [round(cut) for cut, _ in cuts(as_spoken(samples))] == [2, 6]

@@ -83,7 +83,7 @@ class Endpointer:
         if self.onset is None:
             self.is_speaking = False
             return []
-        pauses = sound.pauses(1, since)
+        pauses = sound.pauses_with_breaths(since)
         start, stop = pauses[-1] if pauses else (0, 0)
         self.is_speaking = stop < len(sound.level) or stop - start < _FRESH
         return [(a, b) for a, b in pauses if first + HOP * a > self.onset]

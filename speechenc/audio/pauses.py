@@ -19,15 +19,17 @@ from speechenc.audio.spectral import framed, hann, power_spectrum
 _FRAME, HOP = 512, 160
 _BANDS = np.array([4, 20, 40, 72, 128, 250])
 """The edges of the bands, in bins: 125 Hz to 7.8 kHz."""
-_HUM_BINS = 32
+_HUM_BINS = _VOICE_BINS = 32
 _LEAKAGE = np.minimum(1, (8 / np.arange(1, _BANDS[-1] + 1, dtype=np.float32)) ** 4)
 _FAINTEST = 1e-7
 """The power in a bin of noise a little louder than the rounding to 16 bits."""
 _ABOVE_STEADY = 5.0
 """Decibels above the background that count as sound. Steady noise does not rise this far."""
+_BREATH_BELOW, _UNVOICED_BELOW = 12.0, 22.0
+"""Decibels below the speech: in all bands, and under 1 kHz."""
 
 # Lengths in frames, which are hundredths of a second.
-_SHORTEST_PAUSE, _AMPLE_PAUSE = 20, 100
+_SHORTEST_PAUSE, _SHORTEST_BREATH, _AMPLE_PAUSE = 20, 30, 100
 _LONG_SILENCE = 300
 _MARGIN = 50
 """The silence that is kept beside speech."""
@@ -94,6 +96,8 @@ class Sound:
         power = power_spectrum(frames[outer : len(frames) - outer], hann(_FRAME, periodic=False))
         power = power[:, : _BANDS[-1]] + _FAINTEST
         self.is_faint = bool(power[:, _BANDS[0] :].mean() < 2 * _FAINTEST)
+        voice = np.pad(power[:, _BANDS[0] : _VOICE_BINS].sum(1), outer, "reflect")
+        self._voice = 10 * np.log10(smoothed(voice, 3))
         # Each bin counts alike, so that neither hum nor rumble speaks for its whole band.
         # What leaks from a hum into other bins beats slowly, so it is drowned first.
         power += 1e-3 * percentile(power[::3, :_HUM_BINS], 10).max() * _LEAKAGE
@@ -104,10 +108,25 @@ class Sound:
 
     def pauses(self, shortest: int, since: int = 0) -> list[list[int]]:
         """Stretches far below the speech since a frame. They may hold a breath or an echo."""
-        speech = self.level[since:][self.is_active[since:]]
-        peak = percentile(speech, 90) if len(speech) else 0
-        is_quiet = self.level < max(0.35 * peak, peak - 25)
-        return [run for run in runs(is_quiet) if run[1] - run[0] >= shortest]
+        return [run for run in runs(self._is_quiet(since)) if run[1] - run[0] >= shortest]
+
+    def pauses_with_breaths(self, since: int) -> list[list[int]]:
+        """All pauses, and those that a loud breath fills: soft and unvoiced, for longer than any
+        consonant."""
+        is_quiet = self._is_quiet(since)
+        is_soft = self.level < self._peak(self.level, since) - _BREATH_BELOW
+        is_unvoiced = self._voice < self._peak(self._voice, since) - _UNVOICED_BELOW
+        for start, stop in runs(is_quiet | (is_soft & is_unvoiced)):
+            is_quiet[start:stop] |= stop - start >= _SHORTEST_BREATH
+        return runs(is_quiet)
+
+    def _peak(self, decibels: Floats, since: int) -> float:
+        speech = decibels[since:][self.is_active[since:]]
+        return float(percentile(speech, 90)) if len(speech) else 0
+
+    def _is_quiet(self, since: int) -> NDArray[np.bool_]:
+        peak = self._peak(self.level, since)
+        return self.level < max(0.35 * peak, peak - 25)
 
     def quietest(self, start: int, stop: int) -> int:
         return start + quietest_frame(smoothed(self.level, 11)[start:stop])

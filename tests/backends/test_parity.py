@@ -101,8 +101,13 @@ def test_transcribing_finds_the_cpus_tokens(checkpoint, device, name, beam, monk
     """Not its text, which is often empty with random weights."""
     # The small Whispers have no timestamp tokens, without which they cannot transcribe.
     source = shallow_model("whisper-tiny", monkeypatch) if name == "whisper" else checkpoint(name)
-    best, found = search._Beam.best, []
-    monkeypatch.setattr(search._Beam, "best", lambda self: found.append(best(self)) or found[-1])
+    run, found = search.Search.run, []
+
+    def noted(*arguments):
+        found.append(best := (yield from run(*arguments)))
+        return best
+
+    monkeypatch.setattr(search.Search, "run", noted)
 
     def hypotheses(where):
         found.clear()
