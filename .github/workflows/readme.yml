@@ -24,7 +24,6 @@ jobs:
       run:
         shell: bash
     steps:
-      - run: git config --global core.autocrlf false # Stored results are compared byte for byte.
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:

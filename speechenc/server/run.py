@@ -1,6 +1,7 @@
 """Loading the models, and serving them until a signal comes."""
 
 import asyncio
+import errno
 import gc
 import logging
 import os
@@ -29,6 +30,8 @@ def listen(options: ServeOptions) -> socket.socket:
         listener = socket.create_server(address, family=family)
     except (OSError, TypeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            cause = "Address already in use"  # Windows' own words do not say so.
         raise DeviceError(f"cannot listen on {_url(*address)}: {cause}") from error
     # Connections inherit this. Without it, each response's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
