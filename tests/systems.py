@@ -40,6 +40,9 @@ def needs_unix(what):
     return pytest.mark.skipif(sys.platform == "win32", reason=f"Windows has no {what}")
 
 
+needs_loose_files = needs_unix("way to shorten, rename or delete a file that is in use")
+
+
 def skip_without_unix(what):
     """The same, for a helper or one case."""
     if sys.platform == "win32":

@@ -21,10 +21,9 @@ from tests.corpora import results, write_corpus
 from tests.foreign_files import read_gguf, write_gguf
 from tests.helpers import SAMPLE, in_subprocess
 from tests.shallow import shallow_model
-from tests.systems import needs_unix
+from tests.systems import needs_loose_files
 
 needs_panels = pytest.mark.skipif(not usable_instruction_sets(), reason="needs tuned kernels")
-needs_loose_files = needs_unix("way to shorten, rename or delete a file that is in use")
 
 _CUT_IN_MID_PASS = """
 import os, sys

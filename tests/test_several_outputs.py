@@ -19,6 +19,7 @@ from speechenc.errors import AudioError, OutputError, UsageError
 from speechenc.output.fan_out import fan_out
 from tests.corpora import killed, results, write_corpus
 from tests.helpers import COMMAND, SAMPLE, write_clip
+from tests.systems import needs_loose_files
 from tests.test_terminal import on_terminal  # noqa: F401
 
 
@@ -315,6 +316,7 @@ def test_a_loaded_model_outlives_a_run_that_fails(run, small_gguf, monkeypatch):
         assert speechenc.run_corpus("ctc", "in", model=model, output="out/").done == 12
 
 
+@needs_loose_files
 def test_the_record_names_the_weights_that_were_loaded(cli, small_gguf, checkpoint):
     write_corpus(2)
     shutil.copy(small_gguf, "m.gguf")
