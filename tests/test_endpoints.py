@@ -48,7 +48,7 @@ def test_each_sentence_ends_within_half_a_second(gain, hiss):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "gain", "count"), [(0.4, 0.035, 1), (0.1, 0.035, 0), (0.4, 0.2, 0)]
+    ("seconds", "gain", "count"), [(0.4, 0.06, 1), (0.1, 0.06, 0), (0.4, 0.2, 0)]
 )
 def test_a_breath_is_a_pause_but_a_consonant_is_none(seconds, gain, count):
     spectrum = np.fft.rfft(noise(seconds, gain))
