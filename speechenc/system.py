@@ -148,6 +148,17 @@ def open_at_once(path: str, flags: int) -> int:
     return descriptor
 
 
+def is_terminal(descriptor: int) -> bool:
+    if sys.platform != "win32":
+        return os.isatty(descriptor)
+    import ctypes
+    import msvcrt
+
+    # There `isatty` holds for NUL too.
+    handle, mode = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)), ctypes.c_uint32()
+    return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(mode)))
+
+
 def is_readable(pipe: int, seconds: float) -> bool:
     """Whether data or the end comes within that time."""
     if sys.platform == "win32":

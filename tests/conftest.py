@@ -23,7 +23,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_configure(config):
     """Keep tests out of the user's cache, unless they have named one. Workers inherit it."""
-    folder = tempfile.TemporaryDirectory()
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # Windows keeps open files.
     config.add_cleanup(folder.cleanup)
     os.environ.setdefault("SPEECHENC_CACHE", folder.name)
 

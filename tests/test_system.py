@@ -16,6 +16,7 @@ from speechenc import system
 from tests.corpora import results
 from tests.helpers import COMMAND, Outcome, in_subprocess, write_clip
 from tests.recordings import fifo_with, wav_bytes
+from tests.systems import INTERRUPTIBLE
 
 _SIGNALLED_WHEN_TOLD = """
 import os, signal, threading, time
@@ -150,6 +151,15 @@ def test_the_null_device_is_no_terminal(small_gguf):
     write_clip("a.wav")
     line = [*COMMAND, "encode", "a.wav", "-m", small_gguf, "-f", "npy"]
     assert subprocess.run(line, stdout=subprocess.DEVNULL, timeout=120).returncode == 0
+    in_subprocess("ctc", "-", "-m", small_gguf, stdin=subprocess.DEVNULL).assert_fails(1, "empty")
+
+
+@on_windows
+def test_a_console_is_a_terminal(small_gguf):
+    reading = "import os, runpy; os.dup2(os.open('CONIN$', os.O_RDWR), 0); runpy.run_module("
+    command = [sys.executable, "-c", reading + "'speechenc', run_name='__main__')"]
+    outcome = in_subprocess("ctc", "-", "-m", small_gguf, command=command, **INTERRUPTIBLE)
+    outcome.assert_fails(2, "terminal")
 
 
 def test_a_named_pipe_is_opened_once_whatever_the_output(cli, small_gguf):

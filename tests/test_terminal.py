@@ -23,6 +23,7 @@ from speechenc.pipeline.dialogue import interleaved
 from speechenc.results import Segment
 from tests import stand_ins
 from tests.helpers import SAMPLE
+from tests.systems import skip_without_unix
 from tests.test_subtitles import piece
 
 CONTROLS = "\x1b]0;x\x07\x9b2J\x7f\u202e\x08"
@@ -70,6 +71,7 @@ def aligner(checkpoint, tmp_path_factory):
 @pytest.fixture
 def hostile(cli, aligner, checkpoint, small_gguf, monkeypatch):
     """Controls in the names of inputs and models, in a transcript, and in what a model writes."""
+    skip_without_unix("controls in a file's name")
     shutil.copy(SAMPLE, f"{NAME}.flac")
     shutil.copy(SAMPLE, "plain.flac")
     Path(f"{NAME}.gguf").symlink_to(small_gguf)

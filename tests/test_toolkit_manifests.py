@@ -104,13 +104,13 @@ def test_fairseqs_list_for_wav2vec(jobs, suffix, text, root):
     Path("lists").mkdir()
     Path(f"lists/dev.other.{suffix}").write_text(text)
     assert jobs("lists/dev.other.tsv", f"{root}\nx/a b.flac\t16000\nc.flac\t8\n") == [
-        Job(f"{root}/x/a b.flac", reference="IT'S A"),
-        Job(f"{root}/c.flac", reference=""),
+        Job(f"{root}{os.sep}x/a b.flac", reference="IT'S A"),
+        Job(f"{root}{os.sep}c.flac", reference=""),
     ]
 
 
 def test_a_list_for_wav2vec_that_went_through_a_spreadsheet(jobs):
-    assert jobs("m.tsv", '"/data"\t\r\n"a.wav"\t"1.6E+04"\r\n') == [Job("/data/a.wav")]
+    assert jobs("m.tsv", '"/data"\t\r\n"a.wav"\t"1.6E+04"\r\n') == [Job(f"/data{os.sep}a.wav")]
     assert jobs("m.tsv", "Title\npath\tage\na.wav\t31") == [Job("a.wav", columns={"age": "31"})]
 
 

@@ -21,7 +21,7 @@ from speechenc.audio.timeline import Restamper, on_timeline
 from speechenc.audio.tracks import choose_track, listed, tracks_of
 from speechenc.errors import AudioError, UsageError
 from speechenc.options import RATES, AudioOptions
-from speechenc.system import open_at_once
+from speechenc.system import is_terminal, open_at_once
 
 _SLACK = 0.15
 """Seconds by which timestamps and stated lengths may be off, with nothing amiss."""
@@ -76,7 +76,7 @@ def decode(
         with open(
             0 if is_standard else path, "rb", 0, closefd=not is_standard, opener=open_at_once
         ) as file:
-            if file.isatty():
+            if is_terminal(file.fileno()):
                 raise UsageError(f"{name}: it is a terminal; give a file, or pipe audio in")
             if is_pipe(file.fileno()):
                 pipe = Pipe(file.fileno(), options.stop)
