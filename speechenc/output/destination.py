@@ -179,7 +179,7 @@ def is_stream(path: Path) -> bool:
 
 
 def target(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+    return path if is_pipe_by_name(path) else Path(os.path.realpath(path))
 
 
 @contextmanager
