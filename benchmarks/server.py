@@ -102,17 +102,16 @@ def throughput(client, settings):
     paths = [*transcripts()][:: max(1, len(transcripts()) // settings.files)][: settings.files]
     seconds = sum(soundfile.info(path).duration for path in paths)
     bodies, rounds = [form(path.read_bytes()) for path in paths], []
-    with speechenc.load(settings.model, threads=settings.threads) as model:
 
-        def corpus_run(inputs):
-            with tempfile.TemporaryDirectory() as folder:
-                began = time.perf_counter()
-                speechenc.run_corpus("transcribe", inputs, model=model, output=f"{folder}/")
-                return time.perf_counter() - began
+    def corpus_run(inputs):
+        """With its usual workers, and without their loading."""
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"model": settings.model, "threads": settings.threads, "output": f"{folder}/"}
+            return speechenc.run_corpus("transcribe", inputs, **options).seconds
 
-        corpus_run(paths[:4]), client.load(bodies[:4], 4)
-        for _ in range(settings.rounds):
-            rounds.append((corpus_run(paths), client.load(bodies, 8)[0]))
+    corpus_run(paths[:4]), client.load(bodies[:4], 4)
+    for _ in range(settings.rounds):
+        rounds.append((corpus_run(paths), client.load(bodies, 8)[0]))
     speeds = [seconds / median(times) for times in zip(*rounds, strict=True)]
     ratios = sorted(corpus / server for corpus, server in rounds)
     print(f"{len(paths)} files, {seconds:.0f} s: a corpus run {speeds[0]:.1f}x real time", end="")

@@ -29,7 +29,7 @@ _BREATH_BELOW, _UNVOICED_BELOW = 12.0, 22.0
 """Decibels below the speech: in all bands, and under 1 kHz."""
 
 # Lengths in frames, which are hundredths of a second.
-_SHORTEST_PAUSE, _SHORTEST_BREATH, _AMPLE_PAUSE = 20, 30, 100
+_SHORTEST_PAUSE, _SHORTEST_BREATH, _AMPLE_PAUSE = 20, 36, 100
 _LONG_SILENCE = 300
 _MARGIN = 50
 """The silence that is kept beside speech."""

@@ -114,7 +114,7 @@ def bench(
     `1,2,4`, and whole numbers may be a range: `1-8`, `2-16+2` or `1-32*2`.
 
     speechenc bench -m random:whisper-base --type f16,q8_0 -t 1-4 -o here.json
-    speechenc bench here.json --compare there.json
+    speechenc bench here.json -f md
     """
     configure_process(cpu_mask, wait)
 
