@@ -32,11 +32,17 @@ def write_corpus(count, folder="in"):
     }
 
 
+def _rows(path):
+    """Of a Parquet file. Given its name, pyarrow may close it too late for Windows to delete it."""
+    with path.open("rb") as file:
+        return pq.ParquetFile(file).read().to_pylist()
+
+
 def results(folder="out"):
     """Everything but the record."""
     return {
         path.relative_to(folder).as_posix(): (
-            pq.read_table(path).to_pylist() if path.suffix == ".parquet" else path.read_bytes()
+            _rows(path) if path.suffix == ".parquet" else path.read_bytes()
         )
         for path in Path(folder).rglob("*")
         if path.is_file() and path.stem != "record"
@@ -61,7 +67,7 @@ def entries(folder="out"):
         elif path.suffix in (".jsonl", ".parquet"):
             is_text = path.suffix == ".jsonl"
             lines = path.read_text().splitlines() if is_text else ()
-            rows = map(json.loads, lines) if is_text else pq.read_table(path).to_pylist()
+            rows = map(json.loads, lines) if is_text else _rows(path)
             found |= {(path.name, row["id"]): row for row in rows if "error" not in row}
     return found
 
