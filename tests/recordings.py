@@ -20,7 +20,7 @@ from speechenc.options import AudioOptions
 def heard(audio, **reading):
     """The start time, and the samples at 16 kHz."""
     with open_speech(audio, AudioOptions(**reading)) as speech:
-        return speech.start, np.concatenate(list(speech.pieces))
+        return speech.start, np.concatenate([np.zeros(0, np.float32), *speech.pieces])
 
 
 def downmixed(path):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -156,7 +155,7 @@ def test_two_first_runs_at_once(folder, empty_cache):
 
 def test_a_killed_first_run(folder, cli, empty_cache):
     killed = subprocess.run([sys.executable, "-c", _KILLED_WHILE_WRITING, folder], timeout=120)
-    assert killed.returncode == -signal.SIGKILL
+    assert killed.returncode == 9
     assert (len(entries(empty_cache)), len(entries(empty_cache, ".*.part"))) == (0, 1)
     assert "wav2vec2" in cli("info", folder).text
     assert (len(entries(empty_cache)), len(entries(empty_cache, ".*.part"))) == (1, 0)

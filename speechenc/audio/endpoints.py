@@ -21,6 +21,8 @@ _STALLED_PAUSE, _TAIL = 12, 50
 # In seconds.
 _SPOKEN, _PAUSES = (0.6, 1.2, 3, 7, 12), (0.45, 0.35, 0.3, 0.25, 0.12)
 _LONGEST_UTTERANCE, _MARGIN, _DRAFT_STEP = 15.0, 0.5, 0.6
+_DECIBELS, _DROWNED = (12, 20), (0.1, 0)
+"""The less that speech stands out, the more of a word's ending passes for a pause."""
 
 
 def ending_pause(spoken: float) -> float:
@@ -92,12 +94,12 @@ class Endpointer:
         pauses, count = self._follow(sound, first), len(sound.level)
         if (onset := self.onset) is None:
             return None
-        last = None
+        last, drowned = None, np.interp(sound.peak(sound.level, 0), _DECIBELS, _DROWNED)
         for start, stop in pauses:
             if self._is_stalled and stop == count and stop - start >= _STALLED_PAUSE:
                 return self.end
             spoken = (first + HOP * start - onset) / SAMPLE_RATE
-            if HOP * (stop - start) >= SAMPLE_RATE * ending_pause(spoken):
+            if HOP * (stop - start) >= SAMPLE_RATE * (ending_pause(spoken) + drowned):
                 last, onset = (start, stop), first + HOP * stop
         if last:
             start, stop = last

@@ -114,18 +114,19 @@ class Sound:
         """All pauses, and those that a loud breath fills: soft and unvoiced, for longer than any
         consonant."""
         is_quiet = self._is_quiet(since)
-        is_soft = self.level < self._peak(self.level, since) - _BREATH_BELOW
-        is_unvoiced = self._voice < self._peak(self._voice, since) - _UNVOICED_BELOW
+        is_soft = self.level < self.peak(self.level, since) - _BREATH_BELOW
+        is_unvoiced = self._voice < self.peak(self._voice, since) - _UNVOICED_BELOW
         for start, stop in runs(is_quiet | (is_soft & is_unvoiced)):
             is_quiet[start:stop] |= stop - start >= _SHORTEST_BREATH
         return runs(is_quiet)
 
-    def _peak(self, decibels: Floats, since: int) -> float:
+    def peak(self, decibels: Floats, since: int) -> float:
+        """The height of the speech since a frame, in a measure such as `level`."""
         speech = decibels[since:][self.is_active[since:]]
         return float(percentile(speech, 90)) if len(speech) else 0
 
     def _is_quiet(self, since: int) -> NDArray[np.bool_]:
-        peak = self._peak(self.level, since)
+        peak = self.peak(self.level, since)
         return self.level < max(0.35 * peak, peak - 25)
 
     def quietest(self, start: int, stop: int) -> int:

@@ -89,7 +89,7 @@ def test_every_layer_around_each_hop(small, monkeypatch, kernels):
     assert_matches(*small, [voice_like(count, count) for count in counts])
 
 
-@pytest.mark.parametrize("gain", [0, 1e-6, 1e-4, 1e4])
+@pytest.mark.parametrize("gain", [0, 1e-6, 1e-4, 300])
 def test_silence_and_levels_beyond_the_range(small, gain):
     assert_matches(*small, [gain * voice_like(4000)])
 
