@@ -51,7 +51,9 @@ def is_speech(transcript: ChunkTranscript, loudness: Loudness, least_score: floa
     seconds, speech = loudness.seconds, (transcript.voice or _UNKNOWN).speech
     if not (transcript.voice or loudness.has_syllables(0, seconds)):
         speech = _POSSIBLE
-    if is_sure(transcript) or speech * math.exp(scores[0]) >= _LEAST_OPENING:
+    # A lone phrase is judged twice, and a short one sounds less like speech beside the padding.
+    twice = (speech + transcript.voices[0].speech) / 2 if len(transcript.voices) == 1 else 0
+    if is_sure(transcript) or max(speech, twice) * math.exp(scores[0]) >= _LEAST_OPENING:
         return True
     if len(scores) < max(_PHRASE_TOKENS, _TOKENS_PER_SECOND * seconds):
         return False

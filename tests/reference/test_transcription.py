@@ -59,7 +59,7 @@ def test_whole_chapters_are_as_good_as_their_utterances(name):
 def test_batched_and_one_by_one_are_the_same(name, monkeypatch):
     samples = np.concatenate([*map(read, CHAPTERS[0][:9])])
     together = transcribe(name, samples, chunk=10)
-    monkeypatch.setattr("speechenc.pipeline.chunks.MOST_STREAMS", 1)
+    monkeypatch.setattr("speechenc.pipeline.transcription.MOST_STREAMS", 1)
     assert transcribe(name, samples, chunk=10) == together
     assert len(together.segments) >= 5
 
