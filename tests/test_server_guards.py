@@ -90,7 +90,7 @@ def test_a_key_guards_all_but_health(locked):
             assert_refused(locked.post(route, headers=headers), 401, "invalid_api_key")
     assert handshake_status(locked) == handshake_status(locked, query=f"api_key={KEY}") == 401
     assert handshake_status(locked, additional_headers={"Authorization": f"bearer {KEY}"}) == 101
-    assert locked.under_way() == 0
+    eventually(lambda: locked.under_way() == 0)  # The session ends just after its client.
 
 
 @pytest.mark.parametrize(

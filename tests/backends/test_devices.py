@@ -122,18 +122,22 @@ def test_a_server_that_dies_gives_one_line(small_gguf):
     assert said.startswith("error: the RPC server") and said.count("\n") == 1
 
 
-def test_blas_gets_its_own_threads(small_gguf):
+def test_blas_gets_its_own_threads(small_gguf, monkeypatch):
     from threadpoolctl import threadpool_info
 
     threads = {"all": 1, "blas": 3}
     with speechenc.load(f"{small_gguf}:f32", device="blas", threads=threads) as model:
+        compute, counts = model.engine._compute, set()
 
-        def counts_after_a_pass():
-            layer_of(model, voice_like(32000), "output")
-            return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+        def noting_counts(program):
+            status, pools = compute(program), threadpool_info()
+            counts.update(each["num_threads"] for each in pools if each["user_api"] == "blas")
+            return status
 
+        monkeypatch.setattr(model.engine, "_compute", noting_counts)
+        layer_of(model, voice_like(32000), "output")
         assert model.engine.threads == 1
-        assert 3 in model.engine.exclusively(counts_after_a_pass)
+        assert 3 in counts
 
 
 def test_devices_lists_both_and_auto_takes_neither(cli, remote):
