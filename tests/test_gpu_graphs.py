@@ -3,7 +3,7 @@
 Nothing is computed, and no weight takes up memory. The rules are from ggml 0.15.3's source.
 """
 
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -107,14 +107,6 @@ class Walker:
 
     def exclusively(self, job):
         return job()
-
-    @contextmanager
-    def holding(self, caches):
-        for cache in caches:
-            self.lowering.allocate(cache)
-        yield
-        for cache in caches:
-            self.lowering.release(cache)
 
     def allocate(self, cache, former=None):
         self.lowering.allocate(cache)

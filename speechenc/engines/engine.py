@@ -3,9 +3,8 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -112,18 +111,6 @@ class Engine:
                 self.watch.add(file)
             with self.watch.collecting():
                 self._lowering.prepare(matrices, key)
-
-    @contextmanager
-    def holding(self, caches: Sequence[KVCache]) -> Iterator[None]:
-        """Keep caches allocated on the device. Use it within `exclusively`."""
-        try:
-            for cache in caches:
-                self._lowering.allocate(cache)
-            yield
-        finally:
-            self._discard_program()
-            for cache in caches:
-                self._lowering.release(cache)
 
     def allocate(self, cache: KVCache, former: KVCache | None = None) -> None:
         """Keep a cache on the device. It takes over the rows of any `former`, which is released.

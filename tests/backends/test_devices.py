@@ -81,11 +81,8 @@ def test_running_out_of_device_memory_is_an_error_that_the_engine_survives():
     with rpc_server(preexec_fn=limit) as (name, _), closing(Engine(name)) as engine:
         with pytest.raises(speechenc.DeviceError, match=f"^{name}: out of memory; .*--chunk$"):
             engine.run("scores of 10 GB", attention, [np.ones((50_000, 8), np.float32)])
-        with (
-            pytest.raises(speechenc.DeviceError, match=f"^{name}: out of memory"),
-            engine.holding([KVCache(2**24, 8, 64)]),
-        ):
-            pass
+        with pytest.raises(speechenc.DeviceError, match=f"^{name}: out of memory"):
+            engine.allocate(KVCache(2**24, 8, 64))
         np.testing.assert_allclose(engine.run("small", attention, [ONES])[0][0], 1, rtol=1e-6)
 
 
