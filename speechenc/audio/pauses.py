@@ -96,8 +96,7 @@ class Sound:
         power = power_spectrum(frames[outer : len(frames) - outer], hann(_FRAME, periodic=False))
         power = power[:, : _BANDS[-1]] + _FAINTEST
         self.is_faint = bool(power[:, _BANDS[0] :].mean() < 2 * _FAINTEST)
-        voice = np.pad(power[:, _BANDS[0] : _VOICE_BINS].sum(1), outer, "reflect")
-        self._voice = 10 * np.log10(smoothed(voice, 3))
+        self._voice_power, self._outer = power[:, _BANDS[0] : _VOICE_BINS].sum(1), outer
         # Each bin counts alike, so that neither hum nor rumble speaks for its whole band.
         # What leaks from a hum into other bins beats slowly, so it is drowned first.
         power += 1e-3 * percentile(power[::3, :_HUM_BINS], 10).max() * _LEAKAGE
@@ -108,14 +107,16 @@ class Sound:
 
     def pauses(self, shortest: int, since: int = 0) -> list[list[int]]:
         """Stretches far below the speech since a frame. They may hold a breath or an echo."""
-        return [run for run in runs(self._is_quiet(since)) if run[1] - run[0] >= shortest]
+        is_quiet = self._is_quiet(self.peak(self.level, since))
+        return [run for run in runs(is_quiet) if run[1] - run[0] >= shortest]
 
     def pauses_with_breaths(self, since: int) -> list[list[int]]:
         """All pauses, and those that a loud breath fills: soft and unvoiced, for longer than any
         consonant."""
-        is_quiet = self._is_quiet(since)
-        is_soft = self.level < self.peak(self.level, since) - _BREATH_BELOW
-        is_unvoiced = self._voice < self.peak(self._voice, since) - _UNVOICED_BELOW
+        peak = self.peak(self.level, since)
+        is_quiet, is_soft = self._is_quiet(peak), self.level < peak - _BREATH_BELOW
+        voice = 10 * np.log10(smoothed(np.pad(self._voice_power, self._outer, "reflect"), 3))
+        is_unvoiced = voice < self.peak(voice, since) - _UNVOICED_BELOW
         for start, stop in runs(is_quiet | (is_soft & is_unvoiced)):
             is_quiet[start:stop] |= stop - start >= _SHORTEST_BREATH
         return runs(is_quiet)
@@ -125,8 +126,7 @@ class Sound:
         speech = decibels[since:][self.is_active[since:]]
         return float(percentile(speech, 90)) if len(speech) else 0
 
-    def _is_quiet(self, since: int) -> NDArray[np.bool_]:
-        peak = self.peak(self.level, since)
+    def _is_quiet(self, peak: float) -> NDArray[np.bool_]:
         return self.level < max(0.35 * peak, peak - 25)
 
     def quietest(self, start: int, stop: int) -> int:

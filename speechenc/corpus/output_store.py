@@ -45,8 +45,10 @@ class OutputStore(Target):
         super().__init__(output)
         self._plan, self._folder, self.record = plan, folder, record
         self._overwrite, self._has_warned = plan.request.run.overwrite, False
-        place = str(output.destination), self._format if output.destination.folder else None
-        self.drafts = Drafts(record.drafts.absolute(), output.write, output.is_shared, *place)
+        place, format = str(output.destination), self._format if output.destination.folder else None
+        self.drafts = Drafts(
+            record.drafts.absolute(), output.write, output.is_shared, place, format
+        )
 
     def settled(self, job: Job) -> Outcome | None:
         """The outcome of an input that needs no work: it is finished, or its place is taken."""

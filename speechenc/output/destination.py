@@ -88,7 +88,8 @@ def _paired(
         return [*named, *zip(unnamed, formats, strict=True)]
     if len(formats) > 1 and len(unnamed) > 1:
         raise UsageError(f"give one -f for all of {', '.join(unnamed)}, or one for each")
-    return [*named, *(product(unnamed, formats) if formats else product(unnamed, [None]))]
+    choices: Sequence[str | None] = formats or [None]
+    return [*named, *product(unnamed, choices)]
 
 
 def _destination(

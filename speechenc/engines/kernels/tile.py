@@ -76,14 +76,8 @@ def _sum_by_broadcast(
                 if arithmetic.addition:
                     sums = _multiply_then_add(arithmetic, sums, vectors, word)
                 else:
-                    sums = list(
-                        map(
-                            partial(_multiply_add, arithmetic, inputs=word),
-                            sums,
-                            vectors,
-                            strict=True,
-                        )
-                    )
+                    add = partial(_multiply_add, arithmetic, inputs=word)
+                    sums = list(map(add, sums, vectors, strict=True))
                 for total, value in zip(row_totals, sums, strict=True):
                     total.value = value
     if arithmetic.sums_in_halves:
